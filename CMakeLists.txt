@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(rdmashim VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Feature probes, fallbacks and explained errors for RDMA verbs")
+
+option(RDMASHIM_TESTS "Build the tests and benchmarks" OFF)
+option(RDMASHIM_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(RDMASHIM_WERROR "Treat warnings as errors" OFF)
+set(RDMASHIM_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+include(GNUInstallDirs)
+include(cmake/Toolchain.cmake)
+
+if(RDMASHIM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

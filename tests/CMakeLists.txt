@@ -1,0 +1,17 @@
+find_package(GTest REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+include(GoogleTest)
+
+# Test code is many times the size of the product, and its own speed does not matter.
+function(rdmashim_unoptimised target)
+  target_compile_options(${target} PRIVATE -O0)
+endfunction()
+
+# Everything that ctest runs on the build machine.
+add_custom_target(host_tests)
+
+add_subdirectory(support)
+add_subdirectory(fakes)
+add_subdirectory(unit)
+add_subdirectory(guest)
+add_subdirectory(bench)
