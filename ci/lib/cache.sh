@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# The cache of unpacked downloads, shared by every ci/matrix that a user runs.
+
+# The last part changes with the layout of the entries, so that checkouts of different ages can share a cache.
+cache=$(realpath -m "${RDMASHIM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rdmashim}")/v1
+
+is_cached() { [[ -e $cache/$1/complete ]]; }
+
+# fill_cache ENTRY COMMAND...
+# Unless ENTRY is complete, runs COMMAND in its empty folder, with $scratch naming a folder that is then deleted.
+# An entry is built in place, since conda writes the path into its libraries. The marker comes last, so an
+# interrupted download is never used.
+fill_cache() {
+  is_cached "$1" && return
+  mkdir -p "$cache" && (flock 9 && fill_locked_entry "$@") 9>"$cache/$1.lock"
+}
+
+fill_locked_entry() {
+  local entry=$cache/$1 status=0
+  is_cached "$1" && return
+  rm -rf "$entry" && mkdir -p "$entry/scratch" && cd "$entry" || return
+  scratch=$entry/scratch "${@:2}" >&2 9>&- || status=$?
+  rm -rf scratch
+  ((status == 0)) && touch complete
+}

@@ -1,0 +1,36 @@
+# shellcheck shell=bash disable=SC2034
+# Every Debian package that the project needs, by purpose.
+
+# make is CMake's default generator, which cmake only recommends.
+build_packages=(g++ cmake make ninja-build pkg-config libexpected-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+  libibverbs-dev librdmacm-dev ibverbs-providers)
+matrix_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 debian-archive-keyring
+  ibverbs-providers ibverbs-utils)
+# The kernel's build tools come ready-made, and link against the last two.
+siw_packages=(make gcc-12 binutils libelf1 libssl3)
+lint_packages=(clang-format clang-tidy shellcheck jq)
+test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-jsonschema ibverbs-utils rdmacm-utils strace
+  valgrind)
+bench_packages=(hyperfine ucx-utils time)
+
+# Prints those of its arguments that are not installed.
+missing_packages() {
+  # shellcheck disable=SC2016 # The fields are dpkg's.
+  comm -23 <(printf '%s\n' "$@" | sort -u) \
+    <(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null | sed -n 's/^installed //p' | sort -u)
+}
+
+install_missing() {
+  local missing apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -oDPkg::Lock::Timeout=300 -oAcquire::Retries=3)
+  have dpkg-query || die "this script installs Debian packages; elsewhere, install the equivalents of: $*"
+  mapfile -t missing < <(missing_packages "$@")
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    have sudo || die "as root, run: apt-get install --no-install-recommends ${missing[*]}"
+    apt=(sudo "${apt[@]}")
+  fi
+  say "installing ${missing[*]}"
+  # One unreachable third-party source fails the update, and need not stop the installation.
+  quietly "${apt[@]}" update || say "going on with the package lists that apt has"
+  quietly "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" || die "cannot install ${missing[*]}"
+}

@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Judges a cell from the files that its guest left. Needs kernel-log.sh.
+
+# As timeout(1) has them.
+status_deadline=124
+status_cell_failed=125
+
+# judge_cell FOLDER QEMU_STATUS
+# Prints the cell's exit status and, unless that is 0, the reason.
+judge_cell() {
+  local folder=$1 qemu_status=$2 trouble status
+  if trouble=$(first_kernel_trouble "$folder/console.log"); then
+    echo "$status_cell_failed the kernel logged: $trouble"
+  elif ((qemu_status == status_deadline)); then
+    echo "$status_deadline the deadline passed"
+  elif [[ -z $(log_since_marker "$folder/console.log") ]]; then
+    echo "$status_cell_failed the guest did not boot"
+  elif [[ ! -s $folder/status ]]; then
+    echo "$status_cell_failed the guest stopped before the command ended"
+  elif read -r status <"$folder/status" && [[ $status != 0 ]]; then
+    echo "$status the command exited with status $status"
+  else
+    echo 0
+  fi
+}
