@@ -1,0 +1,33 @@
+// Which cell of the test matrix this is: the kernel, the rdma-core release and the device that ci/matrix set
+// up.
+#pragma once
+
+#include <compare>
+#include <string>
+
+namespace rdmashim::test {
+
+struct KernelSeries {
+  int major;
+  int minor;
+  auto operator<=>(const KernelSeries&) const = default;
+};
+
+struct Cell {
+  KernelSeries kernel;
+  int rdma_core;
+  std::string driver;   // "rxe" or "siw"
+  std::string device;   // "rxe0"
+  std::string netdev;   // the link under the device
+  std::string address;  // that link's IPv4 address
+
+  bool rxe() const { return driver == "rxe"; }
+  bool siw() const { return driver == "siw"; }
+  bool kernel_from(int major, int minor) const { return kernel >= KernelSeries{major, minor}; }
+};
+
+// Throws outside a guest of ci/matrix. The tests add and delete devices, so every helper that touches the
+// system calls this first.
+const Cell& cell();
+
+}  // namespace rdmashim::test

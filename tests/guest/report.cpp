@@ -1,0 +1,72 @@
+#include "tests/guest/report.hpp"
+
+#include <stdexcept>
+
+#include "tests/guest/cell.hpp"
+#include "tests/support/command.hpp"
+
+namespace rdmashim::test {
+namespace {
+
+std::vector<std::string>& history() {
+  static std::vector<std::string> texts;
+  return texts;
+}
+
+}  // namespace
+
+const Json& Report::device(const std::string& name) const {
+  for (const Json& listed : json.at("devices")) {
+    if (listed.at("name") == name) return listed;
+  }
+  throw std::runtime_error("the report does not list the device " + name);
+}
+
+const Json& Report::device() const { return device(cell().device); }
+
+const Json& Report::feature(const std::string& id) const { return device().at("features").at(id); }
+
+std::string Report::state(const std::string& id) const { return feature(id).at("state"); }
+
+std::vector<std::string> Report::ids(const std::string& prefix) const {
+  std::vector<std::string> found;
+  for (const auto& [id, verdict] : device().at("features").items()) {
+    if (id.starts_with(prefix)) found.push_back(id);
+  }
+  return found;
+}
+
+std::vector<std::string> Report::finding_reasons() const {
+  std::vector<std::string> reasons;
+  for (const Json& finding : json.at("findings")) reasons.push_back(finding.at("reason"));
+  return reasons;
+}
+
+Verdicts verdicts(const Json& device) {
+  Verdicts states;
+  for (const auto& [id, verdict] : device.at("features").items()) states[id] = verdict.at("state");
+  return states;
+}
+
+Report probe(const std::vector<std::string>& options, const std::function<void()>& before_exec) {
+  cell();
+  Command command{.argv = {built("rdmashim"), "probe", "--format", "json"}, .before_exec = before_exec};
+  command.argv.insert(command.argv.end(), options.begin(), options.end());
+  const Output output = run(command);
+  if (output.status != 0) {
+    throw std::runtime_error("rdmashim probe exited with " + std::to_string(output.status) + ": " +
+                             output.err);
+  }
+  history().push_back(output.out);
+  return {Json::parse(output.out)};
+}
+
+const Report& report_at(const std::string& level) {
+  static std::map<std::string, Report> reports;
+  if (!reports.contains(level)) reports.emplace(level, probe({"--level", level}));
+  return reports.at(level);
+}
+
+const std::vector<std::string>& reports_so_far() { return history(); }
+
+}  // namespace rdmashim::test

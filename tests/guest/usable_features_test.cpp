@@ -1,0 +1,407 @@
+// Each feature that a program can use, tried through libibverbs and compared with the probe's verdict.
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "tests/guest/cell.hpp"
+#include "tests/guest/connected_pair.hpp"
+#include "tests/guest/qp_transitions.hpp"
+#include "tests/guest/report.hpp"
+
+namespace rdmashim::test {
+namespace {
+
+// An attempt throws std::system_error when a verb refuses it.
+enum class Effect {
+  kSeen,
+  kNone,          // every call succeeded, and the feature did not work
+  kUnobservable,  // every call succeeded, and a program cannot see whether it worked
+};
+
+constexpr uint64_t kOld = 0x1111'2222'3333'4444;
+constexpr uint64_t kNew = 0x0123'4567'89ab'cdef;
+constexpr uint32_t kImmediate = 0xfeed'f00d;
+
+Effect seen_if(bool worked) { return worked ? Effect::kSeen : Effect::kNone; }
+
+template <typename Function>
+Function* need_verb(const char* name, const char* version) {
+  auto* verb = newer_verb<Function>(name, version);
+  if (verb == nullptr) need_success(ENOSYS, name);
+  return verb;
+}
+
+Owned<ibv_qp> need_qp(const Device& device, ibv_qp_type type) {
+  return need(device.create_qp(type).release(), "ibv_create_qp");
+}
+
+// A pair in which the requester's first word is kNew and the responder's is kOld.
+class Exchange : public ConnectedPair {
+ public:
+  explicit Exchange(uint64_t send_ops = 0, unsigned extra_access = 0)
+      : ConnectedPair(send_ops, extra_access) {
+    local() = kNew;
+    remote() = kOld;
+  }
+
+  uint64_t& local() { return requester().page->words[0]; }
+  uint64_t& remote() { return responder().page->words[0]; }
+  uint64_t remote_address() { return responder().page->address(); }
+  uint32_t rkey() { return responder().mr->rkey; }
+
+  ibv_send_wr rdma(ibv_wr_opcode opcode) {
+    return {.opcode = opcode, .imm_data = htonl(kImmediate), .wr = {.rdma = {remote_address(), rkey()}}};
+  }
+
+  void post(ibv_send_wr request, uint32_t lkey) {
+    ibv_sge word = requester().first_word();
+    word.lkey = lkey;
+    request.sg_list = &word;
+    request.num_sge = 1;
+    ibv_send_wr* refused = nullptr;
+    need_success(ibv_post_send(requester().qp.get(), &request, &refused), "ibv_post_send");
+  }
+
+  bool completes() {
+    const auto completion = wait_for_completion(requester().device.cq());
+    return completion && completion->status == IBV_WC_SUCCESS;
+  }
+
+  bool carries_out(const ibv_send_wr& request) {
+    post(request, requester().mr->lkey);
+    return completes();
+  }
+
+  bool receives(bool with_immediate) {
+    const auto completion = wait_for_completion(responder().device.cq());
+    if (!completion || completion->status != IBV_WC_SUCCESS || remote() != kNew) return false;
+    return !with_immediate ||
+           ((completion->wc_flags & IBV_WC_WITH_IMM) != 0 && ntohl(completion->imm_data) == kImmediate);
+  }
+
+  // On iWARP a write completes before it arrives. A read behind it does not.
+  bool writes(uint64_t address, uint32_t key) {
+    return carries_out({.opcode = IBV_WR_RDMA_WRITE, .wr = {.rdma = {address, key}}}) &&
+           carries_out(rdma(IBV_WR_RDMA_READ)) && remote() == kNew;
+  }
+
+  ibv_qp_ex* start() {
+    ibv_qp_ex* qp = ibv_qp_to_qp_ex(requester().qp.get());
+    if (qp == nullptr) need_success(EOPNOTSUPP, "ibv_qp_to_qp_ex");
+    ibv_wr_start(qp);
+    qp->wr_flags = IBV_SEND_SIGNALED;
+    return qp;
+  }
+
+  bool finishes(ibv_qp_ex* qp) {
+    need_success(ibv_wr_complete(qp), "ibv_wr_complete");
+    return completes();
+  }
+};
+
+template <ibv_qp_type Type>
+Effect qp_of_type() {
+  const Device device;
+  const auto qp = need_qp(device, Type);
+  const ibv_qp_state furthest = cell().siw() ? IBV_QPS_INIT : IBV_QPS_RTS;
+  need_success(bring_to(qp.get(), furthest, valid_attributes(device, qp->qp_num)), "ibv_modify_qp");
+  return Effect::kSeen;
+}
+
+Effect xrc() {
+  const Device device;
+  ibv_xrcd_init_attr domain{
+      .comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, .fd = -1, .oflags = O_CREAT};
+  const auto xrcd = need(ibv_open_xrcd(device.context(), &domain), "ibv_open_xrcd");
+  need_qp(device, IBV_QPT_XRC_SEND);
+  return Effect::kSeen;
+}
+
+// Such a QP receives only what a flow rule steers to it, so it is of no use on a device without them.
+Effect raw_packet() {
+  const Device device;
+  const auto qp = need_qp(device, IBV_QPT_RAW_PACKET);
+  return seen_if((device.attributes().orig_attr.device_cap_flags & IBV_DEVICE_MANAGED_FLOW_STEERING) != 0);
+}
+
+Effect wr_api() {
+  Exchange pair(IBV_QP_EX_WITH_SEND);
+  pair.post_receive();
+  ibv_qp_ex* qp = pair.start();
+  const ibv_sge word = pair.requester().first_word();
+  ibv_wr_send(qp);
+  ibv_wr_set_sge(qp, word.lkey, word.addr, word.length);
+  return seen_if(pair.finishes(qp) && pair.receives(false));
+}
+
+Effect ece() {
+  const Device device;
+  ibv_ece options{};
+  auto* query_ece = need_verb<decltype(ibv_query_ece)>("ibv_query_ece", "IBVERBS_1.10");
+  need_success(query_ece(need_qp(device, IBV_QPT_RC).get(), &options), "ibv_query_ece");
+  return Effect::kSeen;
+}
+
+template <uint64_t Fields>
+Effect extended_cq() {
+  const Device device;
+  ibv_cq_init_attr_ex attributes{.cqe = 4, .wc_flags = Fields};
+  const auto cq = need(ibv_create_cq_ex(device.context(), &attributes), "ibv_create_cq_ex");
+  if ((Fields & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0) return seen_if(cq->read_completion_ts != nullptr);
+  ibv_poll_cq_attr polling{};
+  return seen_if(ibv_start_poll(cq.get(), &polling) == ENOENT);
+}
+
+Effect cq_moderation() {
+  const Device device;
+  ibv_modify_cq_attr attributes{.attr_mask = IBV_CQ_ATTR_MODERATE,
+                                .moderate = {.cq_count = 2, .cq_period = 2}};
+  need_success(ibv_modify_cq(device.cq(), &attributes), "ibv_modify_cq");
+  return Effect::kSeen;
+}
+
+Effect cq_resize() {
+  const Device device;
+  need_success(ibv_resize_cq(device.cq(), 200), "ibv_resize_cq");
+  return seen_if(device.cq()->cqe >= 200);
+}
+
+Effect srq() {
+  const Device device;
+  ibv_srq_init_attr attributes{.attr = {.max_wr = 4, .max_sge = 1}};
+  const auto queue = need(ibv_create_srq(device.pd(), &attributes), "ibv_create_srq");
+  ibv_qp_init_attr user = device.small_qp(IBV_QPT_RC);
+  user.srq = queue.get();
+  need(ibv_create_qp(device.pd(), &user), "ibv_create_qp");
+  return Effect::kSeen;
+}
+
+template <ibv_mw_type Type>
+Effect memory_window() {
+  const Device device;
+  need(ibv_alloc_mw(device.pd(), Type), "ibv_alloc_mw");
+  return Effect::kSeen;
+}
+
+Effect device_memory() {
+  const Device device;
+  ibv_alloc_dm_attr attributes{.length = 64};
+  need(ibv_alloc_dm(device.context(), &attributes), "ibv_alloc_dm");
+  return Effect::kSeen;
+}
+
+// Registers the responder's page again with extra access flags, and writes through that key.
+template <unsigned Access>
+Effect registration() {
+  Exchange pair;
+  const auto mr = need(ibv_reg_mr(pair.responder().device.pd(), &pair.remote(), sizeof(Page),
+                                  ConnectedPair::kFullAccess | Access),
+                       "ibv_reg_mr");
+  return seen_if(pair.writes(pair.remote_address(), mr->rkey));
+}
+
+Effect relaxed_ordering() {
+  return registration<IBV_ACCESS_RELAXED_ORDERING>() == Effect::kSeen ? Effect::kUnobservable : Effect::kNone;
+}
+
+Effect implicit_odp() {
+  const Device device;
+  need(ibv_reg_mr(device.pd(), nullptr, SIZE_MAX, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND),
+       "ibv_reg_mr");
+  return Effect::kSeen;
+}
+
+Effect rereg() {
+  const Device device;
+  Page page;
+  const auto mr = need(ibv_reg_mr(device.pd(), &page, sizeof page, IBV_ACCESS_LOCAL_WRITE), "ibv_reg_mr");
+  const int result = ibv_rereg_mr(mr.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
+                                  IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+  need_success(result == 0 ? 0 : errno, "ibv_rereg_mr");
+  return Effect::kSeen;
+}
+
+Effect iova() {
+  constexpr uint64_t kIova = 0x4000'0000;
+  Exchange pair;
+  const auto mr = need(ibv_reg_mr_iova(pair.responder().device.pd(), &pair.remote(), sizeof(Page), kIova,
+                                       ConnectedPair::kFullAccess),
+                       "ibv_reg_mr_iova");
+  return seen_if(pair.writes(kIova, mr->rkey));
+}
+
+// The guest has no dma-buf to offer. A stack that knows the call gets as far as the descriptor.
+Effect dmabuf() {
+  const Device device;
+  auto* reg_dmabuf_mr = need_verb<decltype(ibv_reg_dmabuf_mr)>("ibv_reg_dmabuf_mr", "IBVERBS_1.12");
+  const auto mr = own(reg_dmabuf_mr(device.pd(), 0, sizeof(Page), 0, -1, IBV_ACCESS_LOCAL_WRITE));
+  if (!mr && errno != EBADF) need_success(errno, "ibv_reg_dmabuf_mr");
+  return Effect::kSeen;
+}
+
+Effect advise() {
+  const Device device;
+  Page page;
+  const auto mr =
+      need(ibv_reg_mr(device.pd(), &page, sizeof page, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND),
+           "ibv_reg_mr");
+  ibv_sge range{page.address(), sizeof page, mr->lkey};
+  need_success(ibv_advise_mr(device.pd(), IBV_ADVISE_MR_ADVICE_PREFETCH, IBV_ADVISE_MR_FLAG_FLUSH, &range, 1),
+               "ibv_advise_mr");
+  return Effect::kSeen;
+}
+
+template <ibv_wr_opcode Opcode>
+Effect received_operation() {
+  Exchange pair;
+  pair.post_receive();
+  return seen_if(pair.carries_out(pair.rdma(Opcode)) && pair.receives(Opcode != IBV_WR_SEND));
+}
+
+// Inline data needs no key, and its buffer is free as soon as the call returns.
+Effect send_inline() {
+  Exchange pair;
+  pair.post_receive();
+  pair.post({.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE}, 0);
+  pair.local() = 0;
+  return seen_if(pair.completes() && pair.receives(false));
+}
+
+Effect rdma_write() {
+  Exchange pair;
+  return seen_if(pair.writes(pair.remote_address(), pair.rkey()));
+}
+
+Effect rdma_read() {
+  Exchange pair;
+  return seen_if(pair.carries_out(pair.rdma(IBV_WR_RDMA_READ)) && pair.local() == kOld);
+}
+
+template <ibv_wr_opcode Opcode, uint64_t Result>
+Effect atomic() {
+  Exchange pair;
+  const ibv_send_wr request{.opcode = Opcode,
+                            .wr = {.atomic = {pair.remote_address(), kOld, kNew, pair.rkey()}}};
+  return seen_if(pair.carries_out(request) && pair.local() == kOld && pair.remote() == Result);
+}
+
+Effect atomic_write() {
+  Exchange pair(IBV_QP_EX_WITH_ATOMIC_WRITE);
+  ibv_qp_ex* qp = pair.start();
+  ibv_wr_atomic_write(qp, pair.rkey(), pair.remote_address(), &kNew);
+  return seen_if(pair.finishes(qp) && pair.remote() == kNew);
+}
+
+// Flush came with rdma-core 45, after the headers of this build. Its slot follows that of atomic write.
+Effect flush() {
+  constexpr uint64_t kWithFlush = 1 << 11;
+  constexpr unsigned kAccessFlushGlobal = 1 << 8;
+  constexpr uint8_t kGlobalVisibility = 1;
+  constexpr uint8_t kRange = 0;
+  Exchange pair(kWithFlush, kAccessFlushGlobal);
+  const auto mr = need(ibv_reg_mr(pair.responder().device.pd(), &pair.remote(), sizeof(Page),
+                                  ConnectedPair::kFullAccess | kAccessFlushGlobal),
+                       "ibv_reg_mr");
+  ibv_qp_ex* qp = pair.start();
+  void (*wr_flush)(ibv_qp_ex*, uint32_t, uint64_t, size_t, uint8_t, uint8_t) = nullptr;
+  std::memcpy(&wr_flush, reinterpret_cast<char*>(qp) + offsetof(ibv_qp_ex, wr_atomic_write) + sizeof wr_flush,
+              sizeof wr_flush);
+  wr_flush(qp, mr->rkey, pair.remote_address(), sizeof(uint64_t), kGlobalVisibility, kRange);
+  return seen_if(pair.finishes(qp));
+}
+
+struct Attempt {
+  const char* id;
+  Effect (*make)();
+};
+
+std::ostream& operator<<(std::ostream& out, const Attempt& attempt) { return out << attempt.id; }
+
+constexpr Attempt kAttempts[] = {
+    {"qp.rc", qp_of_type<IBV_QPT_RC>},
+    {"qp.uc", qp_of_type<IBV_QPT_UC>},
+    {"qp.ud", qp_of_type<IBV_QPT_UD>},
+    {"qp.xrc", xrc},
+    {"qp.raw_packet", raw_packet},
+    {"qp.wr_api", wr_api},
+    {"qp.ece", ece},
+    {"cq.extended", extended_cq<IBV_WC_EX_WITH_BYTE_LEN>},
+    {"cq.timestamp", extended_cq<IBV_WC_EX_WITH_COMPLETION_TIMESTAMP>},
+    {"cq.moderation", cq_moderation},
+    {"cq.resize", cq_resize},
+    {"srq.basic", srq},
+    {"mw.type1", memory_window<IBV_MW_TYPE_1>},
+    {"mw.type2", memory_window<IBV_MW_TYPE_2>},
+    {"dm.alloc", device_memory},
+    {"mr.basic", registration<0>},
+    {"mr.odp", registration<IBV_ACCESS_ON_DEMAND>},
+    {"mr.implicit_odp", implicit_odp},
+    {"mr.rereg", rereg},
+    {"mr.iova", iova},
+    {"mr.dmabuf", dmabuf},
+    {"mr.relaxed_ordering", relaxed_ordering},
+    {"mr.advise", advise},
+    {"op.send", received_operation<IBV_WR_SEND>},
+    {"op.send_imm", received_operation<IBV_WR_SEND_WITH_IMM>},
+    {"op.send_inline", send_inline},
+    {"op.rdma_write", rdma_write},
+    {"op.rdma_write_imm", received_operation<IBV_WR_RDMA_WRITE_WITH_IMM>},
+    {"op.rdma_read", rdma_read},
+    {"op.fetch_add", atomic<IBV_WR_ATOMIC_FETCH_AND_ADD, kOld + kOld>},
+    {"op.cmp_swap", atomic<IBV_WR_ATOMIC_CMP_AND_SWP, kNew>},
+    {"op.atomic_write", atomic_write},
+    {"op.flush", flush},
+};
+
+struct Outcome {
+  std::vector<std::string> truthful_states;
+  std::string account;
+};
+
+Outcome outcome_of(const Attempt& attempt) {
+  try {
+    const Effect effect = attempt.make();
+    if (effect == Effect::kSeen) return {{"supported"}, "it worked"};
+    if (effect == Effect::kNone) return {{"unsupported", "ignored"}, "it was accepted and did not work"};
+    return {{"supported", "ignored"}, "it was accepted"};
+  } catch (const std::system_error& refusal) {
+    return {{"unsupported"}, refusal.what()};
+  }
+}
+
+class UsableFeature : public testing::TestWithParam<Attempt> {};
+
+TEST_P(UsableFeature, VerdictMatchesADirectAttempt) {
+  const Json& verdict = report_at("traffic").feature(GetParam().id);
+  const Outcome outcome = outcome_of(GetParam());
+  EXPECT_THAT(outcome.truthful_states, testing::Contains(verdict.at("state").get<std::string>()))
+      << "direct attempt: " << outcome.account << "\nprobe: " << verdict;
+}
+
+std::string test_name(const testing::TestParamInfo<Attempt>& attempt) {
+  std::string name = attempt.param.id;
+  std::ranges::replace(name, '.', '_');
+  return name;
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, UsableFeature, testing::ValuesIn(kAttempts), test_name);
+
+// The tests of these families go through the report's ids, and fail on one that they do not know.
+bool checked_as_a_family(const std::string& id) {
+  return std::ranges::any_of(
+      std::array{"uverbs.write.", "uverbs.ex.", "uverbs.ioctl.", "uverbs.mask.", "qp_attr.", "device_attr."},
+      [&](const char* family) { return id.starts_with(family); });
+}
+
+TEST(Catalog, EveryReportedFeatureHasAnIndependentCheck) {
+  std::vector<std::string> unchecked = report_at("traffic").ids();
+  std::erase_if(unchecked, checked_as_a_family);
+  for (const Attempt& attempt : kAttempts) std::erase(unchecked, attempt.id);
+  EXPECT_THAT(unchecked, testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace rdmashim::test
