@@ -10,7 +10,7 @@ matrix_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 debi
 siw_packages=(make gcc-12 binutils libelf1 libssl3)
 lint_packages=(clang-format clang-tidy shellcheck jq)
 test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-jsonschema ibverbs-utils rdmacm-utils strace
-  valgrind)
+  valgrind procps)
 bench_packages=(hyperfine ucx-utils time)
 
 # Prints those of its arguments that are not installed.

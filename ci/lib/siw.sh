@@ -16,7 +16,7 @@ unpack_siw_source() {
   unpack_package "linux-source-$1=$2" "$scratch/source"
   mkdir -p "$3"
   tar -x --no-same-owner -f "$scratch/source/usr/src/linux-source-$1.tar.xz" -C "$3" --strip-components=5 \
-    --occurrence "linux-source-$1/drivers/infiniband/sw/siw"
+    "linux-source-$1/drivers/infiniband/sw/siw"
 }
 
 # build_siw SERIES RELEASE OUTPUT_FOLDER

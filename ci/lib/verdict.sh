@@ -9,7 +9,8 @@ status_cell_failed=125
 # Prints the cell's exit status and, unless that is 0, the reason.
 judge_cell() {
   local folder=$1 qemu_status=$2 trouble status
-  if trouble=$(first_kernel_trouble "$folder/console.log"); then
+  # A command can silence the console or clear the buffer, so both are read.
+  if trouble=$(first_kernel_trouble "$folder/console.log" || first_kernel_trouble "$folder/dmesg.log"); then
     echo "$status_cell_failed the kernel logged: $trouble"
   elif ((qemu_status == status_deadline)); then
     echo "$status_deadline the deadline passed"

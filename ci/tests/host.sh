@@ -1,0 +1,94 @@
+# shellcheck shell=bash disable=SC2154 # ci/selftest provides the variables.
+# The tests of ci/selftest that need neither a guest nor the network.
+
+log_lines() { grep -v '^#' "$ci/tests/$1"; }
+
+# verdict_on QEMU_STATUS COMMAND_STATUS CONSOLE_LINE...
+verdict_on() {
+  printf '%s' "${2:+$2$'\n'}" >status
+  printf '%s\r\n' "${@:3}" >console.log
+  touch dmesg.log
+  judge_cell . "$1"
+}
+
+test_host_trouble_in_the_log_fails_a_cell() {
+  local line
+  while IFS= read -r line; do
+    expect_equal "$(verdict_on 0 0 "$log_marker" "$line")" "125 the kernel logged: $line"
+  done < <(log_lines trouble.log)
+}
+
+test_host_ordinary_log_lines_do_not() {
+  expect_equal "$(verdict_on 0 0 "$log_marker" "$(log_lines harmless.log)")" 0
+}
+
+test_host_a_warning_from_before_the_command_does_not() {
+  expect_equal "$(verdict_on 0 0 'WARNING: while booting' "$log_marker")" 0
+}
+
+test_host_a_warning_kept_off_the_console_is_found() {
+  printf '%s\n' "$log_marker" 'WARNING: unseen' >dmesg.log
+  expect_equal "$(verdict_on 0 0 "$log_marker")" '125 the kernel logged: WARNING: unseen'
+}
+
+test_host_a_guest_that_leaves_no_status_fails() {
+  expect_equal "$(verdict_on 0 '' "$log_marker")" '125 the guest stopped before the command ended'
+  expect_equal "$(verdict_on 0 '' 'Kernel panic - not syncing')" '125 the guest did not boot'
+  expect_equal "$(verdict_on 124 '' "$log_marker")" '124 the deadline passed'
+}
+
+# expect_refusal MESSAGE ARGUMENT...
+expect_refusal() {
+  matrix "${@:2}"
+  expect_outcome 2 "$1"
+}
+
+test_host_wrong_values_list_the_valid_ones() {
+  expect_refusal 'valid: 5.10, 6.1, 6.12, 6.18, newest' --kernel 4.9
+  expect_refusal "unknown kernel 'latest'" --kernel 6.1,latest
+  expect_refusal "unknown kernel ''" --kernel 6.1,
+  expect_refusal 'valid: 28, 33, 44, newest' --rdma-core=27
+  expect_refusal 'valid: rxe, siw' --driver mlx5
+  expect_refusal 'valid: 6.1' --driver siw --kernel 5.10
+}
+
+test_host_wrong_options_are_refused() {
+  expect_refusal '--rdma-core R' --kernal 6.1
+  expect_refusal '--kernel needs a value' --kernel
+  expect_refusal 'whole number' --timeout 0
+  expect_refusal 'chooses its own' --cross-section --kernel 6.1
+}
+
+test_host_missing_guest_tests_fail() {
+  RDMASHIM_BUILD=$sandbox matrix
+  expect_outcome 1 'guest_tests is not built'
+}
+
+# Stands in for a machine without micromamba, wherever this one has it.
+path_without_micromamba() {
+  mkdir bin
+  ln -s /usr/bin/* bin/
+  rm -f bin/micromamba
+  echo "$PWD/bin"
+}
+
+test_host_a_requested_cell_that_cannot_run_fails() {
+  PATH=$(path_without_micromamba) RDMASHIM_CACHE=$sandbox matrix --kernel 6.1 --rdma-core 28 -- true
+  expect_outcome 125 '6.1+28+rxe: not run'
+}
+
+test_host_a_failed_download_fails_and_is_not_cached() {
+  RDMASHIM_MIRROR=file:$sandbox/nowhere RDMASHIM_CACHE=$sandbox matrix --kernel 6.1,6.12 -- true
+  expect_outcome 1 '6.12+44+rxe: failed: the guest could not be prepared'
+  expect_equal "$(find . -name complete)" ''
+}
+
+test_host_a_cache_entry_is_filled_once_by_racing_runs() {
+  local cache=$sandbox/cache
+  for _ in 1 2 3 4; do
+    fill_cache entry sh -c 'echo filled >>../fills; sleep 0.2' &
+  done
+  wait
+  expect_equal "$(<cache/fills)" filled
+  [[ -e $cache/entry/complete ]]
+}
