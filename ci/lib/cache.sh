@@ -18,6 +18,8 @@ fill_cache() {
 fill_locked_entry() {
   local entry=$cache/$1 status=0
   is_cached "$1" && return
+  # The guest may run the command as another user, who must be able to load the libraries.
+  umask 022
   rm -rf "$entry" && mkdir -p "$entry/scratch" && cd "$entry" || return
   scratch=$entry/scratch "${@:2}" >&2 9>&- || status=$?
   rm -rf scratch

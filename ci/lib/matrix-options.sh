@@ -71,7 +71,7 @@ check_kernel() {
   could_be_in_backports "$1" || refuse_usage "unknown kernel '$1'; valid: $valid, or a series in $backports_suite"
   is_cached "kernel-$1-rxe" && return
   served=$(backports_series)
-  [[ " $served " == *" $1 "* ]] || refuse_usage "unknown kernel '$1'; valid: $valid, ${served// /, }"
+  [[ " $served " == *" $1 "* ]] || refuse_usage "unknown kernel '$1'; valid: $valid, or from $backports_suite: $served"
 }
 
 # check_choice AXIS VALUE VALID...
