@@ -46,11 +46,19 @@ END
   quietly private_apt apt-get update --error-on=any || die "cannot read the package list of $1"
 }
 
-# The kernel releases in the open suite, oldest first, as `uname -r` prints them. The pattern leaves out the
-# cloud, real-time, unsigned and debug builds.
+# The releases that have a package with this prefix, as `uname -r` prints them. The pattern leaves out the cloud,
+# real-time, unsigned and debug builds.
+releases_with() {
+  private_apt apt-cache pkgnames "$1" | sed -En "s/^$1([0-9]+\.[0-9]+\.[0-9]+(-[0-9]+|\+deb[0-9.+]+)-amd64)$/\1/p"
+}
+
+# The kernels in the open suite, oldest first. From 6.19 a kernel is split into several packages, and the suite
+# keeps a superseded one's binary after it has dropped the modules.
 served_releases() {
-  private_apt apt-cache pkgnames linux-image- |
-    sed -En 's/^linux-image-([0-9]+\.[0-9]+\.[0-9]+(-[0-9]+|\+deb[0-9.+]+)-amd64)$/\1/p' | sort -V
+  {
+    comm -23 <(releases_with linux-image- | sort) <(releases_with linux-binary- | sort)
+    releases_with linux-modules-
+  } | sort -Vu
 }
 
 # package_field PACKAGE FIELD
