@@ -10,6 +10,9 @@ set(RDMASHIM_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsaniti
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 
+add_subdirectory(compat)
+add_subdirectory(probes)
+add_subdirectory(cli)
 if(RDMASHIM_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -37,3 +37,10 @@ endfunction()
 
 find_package(Threads REQUIRED)
 find_path(RDMASHIM_VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
+
+# The static library rdmashim_NAME, made of every source file in and below the current folder.
+function(rdmashim_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(rdmashim_${name} STATIC ${sources})
+  set_target_properties(rdmashim_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()

@@ -1,0 +1,7 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(unit_tests ${sources})
+target_link_libraries(unit_tests PRIVATE test_support rdmashim_fakes rdmashim_probes GTest::gtest_main)
+rdmashim_unoptimised(unit_tests)
+add_dependencies(unit_tests rdmashim_cli)
+add_dependencies(host_tests unit_tests)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)

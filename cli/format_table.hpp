@@ -1,0 +1,12 @@
+// The report for a person.
+#pragma once
+
+#include "cli/page.hpp"
+#include "probes/report.hpp"
+
+namespace rdmashim::cli {
+
+// With `all`, every feature gets a row. Without, features with the same answer share one.
+std::string to_table(const Report& report, Page page, bool all);
+
+}  // namespace rdmashim::cli

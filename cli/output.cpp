@@ -1,0 +1,89 @@
+#include "cli/output.hpp"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "compat/files.hpp"
+#include "compat/handles.hpp"
+
+namespace rdmashim::cli {
+namespace {
+
+bool is_standard_output(const std::string& path) { return path.empty() || path == "-"; }
+
+std::string_view setting(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? value : "";
+}
+
+bool write_all(int fd, std::string_view content) {
+  while (!content.empty()) {
+    const ssize_t written = TEMP_FAILURE_RETRY(::write(fd, content.data(), content.size()));
+    if (written < 0) return false;
+    content.remove_prefix(static_cast<std::size_t>(written));
+  }
+  return true;
+}
+
+mode_t default_mode() {
+  const mode_t mask = umask(0);
+  umask(mask);
+  return 0666 & ~mask;
+}
+
+// The temporary name starts with a dot and has no suffix, so that collectors which watch the folder skip it.
+bool replace(const std::string& path, mode_t mode, std::string_view content) {
+  std::string temporary = path.substr(0, path.size() - base_name(path).size()) + ".rdmashim-XXXXXX";
+  const Descriptor file(mkostemp(temporary.data(), O_CLOEXEC));
+  if (!file) return false;
+  if (fchmod(file.get(), mode) == 0 && write_all(file.get(), content) && fsync(file.get()) == 0 &&
+      rename(temporary.c_str(), path.c_str()) == 0) {
+    return true;
+  }
+  const int cause = errno;
+  unlink(temporary.c_str());
+  errno = cause;
+  return false;
+}
+
+bool write_file(const std::string& path, std::string_view content) {
+  struct stat old {};
+  if (stat(path.c_str(), &old) != 0) return replace(path, default_mode(), content);
+  if (S_ISREG(old.st_mode)) return replace(real_path(path), old.st_mode & 0777, content);
+  // A device or a pipe is written to, never replaced.
+  const Descriptor special(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  return special && write_all(special.get(), content);
+}
+
+}  // namespace
+
+bool Destination::is_terminal() const { return is_standard_output(path) && isatty(STDOUT_FILENO) != 0; }
+
+bool Destination::wants_colour() const {
+  if (!setting("NO_COLOR").empty() || !is_standard_output(path)) return false;
+  const std::string_view forced = setting("CLICOLOR_FORCE");
+  return (!forced.empty() && forced != "0") || (is_terminal() && setting("TERM") != "dumb");
+}
+
+std::size_t Destination::width() const {
+  winsize window{};
+  if (!is_terminal() || ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_col == 0) return 100;
+  return std::clamp<std::size_t>(window.ws_col, 60, 140);
+}
+
+Result<> Destination::write(std::string_view content) const {
+  const bool standard = is_standard_output(path);
+  if (standard ? write_all(STDOUT_FILENO, content) : write_file(path, content)) return {};
+  const Refusal refusal = refused_by_system("write");
+  return fail(Error("bad_argument",
+                    text("cannot write {}: {}", standard ? "the output" : path, std::strerror(refusal.code)))
+                  .from(refusal)
+                  .fix("choose a file in a folder that exists, that you may write to, and that has room"));
+}
+
+}  // namespace rdmashim::cli

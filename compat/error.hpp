@@ -1,0 +1,115 @@
+// The one error type: for verbs, probes and host findings alike.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tl/expected.hpp>
+#include <tuple>
+#include <utility>
+
+#include "compat/layer.hpp"
+#include "compat/reasons.hpp"
+#include "compat/text.hpp"
+
+namespace rdmashim {
+
+enum class Domain : std::uint8_t {
+  none = RDMASHIM_DOMAIN_NONE,
+  error_number = RDMASHIM_DOMAIN_ERRNO,
+  wc_status = RDMASHIM_DOMAIN_WC_STATUS,
+  umad_status = RDMASHIM_DOMAIN_UMAD_STATUS,
+  mad_status = RDMASHIM_DOMAIN_MAD_STATUS,
+};
+
+// A failed native call, whatever its return convention. Small, and free to make.
+struct Refusal {
+  const char* call;
+  int code;   // a positive errno, or 0 when the call gave none
+  Layers by;  // set only when the refusal was seen to be made in user space
+
+  // Stubs and kernels of different ages spell "I do not have this" in different ways.
+  bool says_unsupported() const;
+};
+
+struct [[nodiscard]] Error {
+  Reason reason;
+  Layer layer = reason->layer;
+  Layers refused_by;
+  Domain domain = Domain::none;
+  int code = 0;
+  bool likely = false;
+  std::optional<std::uint64_t> asked;
+  std::optional<std::uint64_t> allowed;
+  std::string call;
+  std::string device;
+  std::string field;
+  std::string message;
+  std::string remedy;
+
+  Error();
+  explicit Error(Reason why);
+  Error(Reason why, std::string what);
+  // All that can be said from the code alone.
+  Error(const Refusal& refusal);
+
+  // Out of line: these would otherwise be expanded at every early return.
+  Error(const Error&);
+  Error(Error&&) noexcept;
+  Error& operator=(const Error&);
+  Error& operator=(Error&&) noexcept;
+  ~Error();
+
+  Error&& from(const Refusal& refusal) &&;
+  Error&& by(Layers layers) &&;
+  Error&& on(std::string_view device_name) &&;
+  Error&& in(std::string_view field_name, std::optional<std::uint64_t> asked_for = {},
+             std::optional<std::uint64_t> most = {}) &&;
+  Error&& fix(std::string how) &&;
+  Error&& inferred(bool is_inferred = true) &&;
+
+  ErrorClass error_class() const { return reason->error_class; }
+
+  // "call on device: message [reason; layers; code]".
+  std::string headline() const;
+  // The headline, and the remedy on a second line.
+  std::string describe() const;
+
+  auto fields() {
+    return std::tie(reason, layer, refused_by, domain, code, likely, asked, allowed, call, device, field,
+                    message, remedy);
+  }
+};
+
+template <class T = void>
+using Result = tl::expected<T, Error>;
+
+template <class T = void>
+using Native = tl::expected<T, Refusal>;
+
+inline tl::unexpected<Error> fail(Error error) { return tl::unexpected<Error>(std::move(error)); }
+
+// A system call failed just now.
+Refusal refused_by_system(const char* call);
+
+// A misspelt name, with the nearest valid one; or with all of them, when they are few.
+Error unknown_name(std::string_view kind, std::string_view word, const std::vector<std::string_view>& valid);
+
+std::string_view name(ErrorClass error_class);
+std::string_view name(Domain domain);
+std::string errno_name(int code);
+
+}  // namespace rdmashim
+
+// Returns the error of a Result or a Native from the enclosing function, which returns a Result.
+#define RDMASHIM_CHECK(expression)                                                         \
+  do {                                                                                     \
+    if (auto&& checked = (expression); !checked) return ::rdmashim::fail(checked.error()); \
+  } while (false)
+
+// The same, and on success declares `name` as a reference to the value.
+#define RDMASHIM_TRY(name, expression)                                \
+  auto&& name##_result = (expression);                                \
+  if (!name##_result) return ::rdmashim::fail(name##_result.error()); \
+  auto& name = *name##_result  // NOLINT(bugprone-macro-parentheses)

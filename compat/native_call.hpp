@@ -1,0 +1,85 @@
+// A function of an rdma-core library, found at run time, with its return convention made the same as all
+// others.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <type_traits>
+
+#include "compat/error.hpp"
+
+namespace rdmashim {
+
+// Loads a library for good: providers register themselves with it, so it can never be unloaded.
+Result<void*> load_library(const char* soname, Reason if_missing);
+
+// True for the placeholders that libibverbs puts in the slots that a provider leaves empty.
+bool is_stub(const void* function);
+
+// The errno in a failed call's return value: positive, negated, or left in errno behind a bare -1.
+inline int error_code(int returned) { return returned == -1 ? errno : std::abs(returned); }
+
+template <class Signature>
+class NativeCall;
+
+template <class R, class... Args>
+class NativeCall<R(Args...)> {
+ public:
+  using Function = R (*)(Args...);
+  using Value = std::conditional_t<std::is_pointer_v<R>, R, void>;
+
+  // An exported symbol. The version must be exact: older versions are twins with other structure layouts.
+  NativeCall(void* library, const char* name, const char* version)
+      : name_(name), function_(reinterpret_cast<Function>(dlvsym(library, name, version))) {}
+
+  // A slot of a context. `if_null` is the layer to blame when there is nothing in it.
+  NativeCall(const char* name, Function slot, Layer if_null, bool may_be_stub = true)
+      : name_(name), function_(slot), if_null_(if_null), may_be_stub_(may_be_stub) {}
+
+  // For calls that return an object or NULL, and for calls that return 0 or an error.
+  Native<Value> operator()(Args... args) const {
+    if (function_ == nullptr) return tl::unexpected(Refusal{name_, EOPNOTSUPP, if_null_});
+    const int callers_errno = std::exchange(errno, 0);
+    const R returned = function_(args...);
+    if (std::is_pointer_v<R> ? !returned : !!returned) [[unlikely]] {
+      return tl::unexpected(refusal(returned));
+    }
+    errno = callers_errno;
+    if constexpr (std::is_pointer_v<R>) {
+      return returned;
+    } else {
+      return {};
+    }
+  }
+
+  // For the few with a convention of their own. Null when the library lacks the function.
+  Function raw() const { return function_; }
+  const char* name() const { return name_; }
+
+  // Who is seen to lack the function, without calling it. Empty does not mean that it works.
+  Layers lacking() const {
+    if (function_ == nullptr) return if_null_;
+    return may_be_stub_ && is_stub(reinterpret_cast<const void*>(function_)) ? Layer::provider : Layers{};
+  }
+
+ private:
+  template <class Returned>
+  [[gnu::cold]] Refusal refusal(Returned returned) const {
+    const int left_in_errno = errno;
+    Refusal refused{name_, left_in_errno, {}};
+    if constexpr (!std::is_pointer_v<R>) refused.code = error_code(returned);
+    // A failed system call sets errno. An error returned without that never reached the kernel.
+    if (refused.code != 0 && left_in_errno == 0) refused.by = Layer::provider;
+    if (refused.says_unsupported()) refused.by |= lacking();
+    return refused;
+  }
+
+  const char* name_;
+  Function function_;
+  Layer if_null_ = Layer::library;
+  bool may_be_stub_ = false;
+};
+
+}  // namespace rdmashim

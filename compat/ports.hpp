@@ -1,0 +1,67 @@
+// Ports and their GIDs, from sysfs and from libibverbs.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "compat/sysfs.hpp"
+
+namespace rdmashim {
+
+enum class GidType : std::uint8_t { ib, roce_v1, roce_v2, iwarp };
+enum class LinkLayer : std::uint8_t { unknown, infiniband, ethernet };
+
+std::string_view name(GidType type);
+std::string_view name(LinkLayer link_layer);
+std::string_view name(ibv_port_state state);
+
+struct Gid {
+  std::uint32_t index;
+  ibv_gid value;
+  GidType type;
+  std::string netdev;
+
+  auto fields() { return std::tie(index, value, type, netdev); }
+};
+
+bool is_ipv4(const ibv_gid& gid);
+bool is_link_local(const ibv_gid& gid);
+bool operator==(const ibv_gid& left, const ibv_gid& right);
+// As an IPv6 address: "::ffff:192.0.2.1".
+std::string to_text(const ibv_gid& gid);
+
+// A field that could not be read is empty, and costs nothing else.
+struct Port {
+  std::uint8_t number = 0;
+  std::optional<ibv_port_state> state;
+  LinkLayer link_layer = LinkLayer::unknown;
+  std::string rate;
+  std::uint16_t lid = 0;
+  std::uint16_t sm_lid = 0;
+  std::optional<ibv_mtu> active_mtu;  // this and the next two need a context
+  std::optional<std::uint32_t> max_message = {};
+  bool needs_grh = false;
+  std::vector<Gid> gids;  // the filled slots
+  bool gids_complete = false;
+
+  bool active() const { return state == IBV_PORT_ACTIVE; }
+  auto fields() {
+    return std::tie(number, state, link_layer, rate, lid, sm_lid, active_mtu, max_message, needs_grh, gids,
+                    gids_complete);
+  }
+};
+
+constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
+
+// With no context. A table has up to 1024 slots at a file each, so this stops at a long run of empty ones.
+std::vector<Port> read_ports(const KernelDevice& device);
+
+// With the whole GID table. `from_sysfs` is set when the library has no call for that.
+Native<std::vector<Port>> query_ports(ibv_context* context, bool* from_sysfs = nullptr);
+
+}  // namespace rdmashim

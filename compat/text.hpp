@@ -1,0 +1,49 @@
+// Building text. {fmt}'s implementation is compiled once, in text.cpp, which keeps every other file light.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rdmashim {
+
+std::string vtext(fmt::string_view format, fmt::format_args args);
+
+template <class... Args>
+std::string text(fmt::format_string<const Args&...> format, const Args&... args) {
+  return vtext(format, fmt::make_format_args(args...));
+}
+
+template <class Range>
+std::string join(const Range& words, std::string_view separator = ", ") {
+  std::string joined;
+  for (const auto& word : words) {
+    if (!joined.empty()) joined += separator;
+    joined += word;
+  }
+  return joined;
+}
+
+// The non-empty pieces between any of the separators.
+std::vector<std::string_view> split(std::string_view list, std::string_view separators);
+
+std::string lower_case(std::string_view word);
+
+// The number that `word` starts with: decimal, or hexadecimal after 0x.
+std::optional<std::uint64_t> leading_number(std::string_view word);
+
+// "64 KiB" where a unit divides the count, and "1000 bytes" otherwise.
+std::string byte_count(std::uint64_t bytes);
+
+// Control characters become '?', so that a name cannot drive a terminal.
+std::string printable(std::string_view words);
+
+// The candidate that `word` is most likely a misspelling of.
+std::optional<std::string_view> closest(std::string_view word,
+                                        const std::vector<std::string_view>& candidates);
+
+}  // namespace rdmashim

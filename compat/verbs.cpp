@@ -1,0 +1,109 @@
+#include "compat/verbs.hpp"
+
+#include <atomic>
+#include <cstring>
+
+#include "compat/files.hpp"
+
+namespace rdmashim {
+namespace {
+
+std::atomic<const Verbs*> loaded;
+
+// libibverbs leaves a device out, or fails to open it, with the same few codes for many causes.
+Error why_unusable(std::string_view name, Error otherwise) {
+  auto device = find_kernel_device(name);
+  if (!device) return std::move(device.error());
+  auto node = device->open_node();
+  return node ? std::move(otherwise).on(name) : std::move(node.error());
+}
+
+}  // namespace
+
+Result<const Verbs*> load_verbs() {
+  if (const Verbs* known = loaded.load(std::memory_order_acquire)) return known;
+  RDMASHIM_TRY(library, load_library("libibverbs.so.1", "library_missing"));
+  static const Verbs table{library};
+  dlerror();  // Look-ups of newer symbols have left a message that is not the application's.
+  if (table.open_device.raw() == nullptr) {
+    return fail(Error("library_missing", "libibverbs.so.1 does not export ibv_open_device@IBVERBS_1.1"));
+  }
+  loaded.store(&table, std::memory_order_release);
+  return &table;
+}
+
+const Verbs& verbs() { return *loaded.load(std::memory_order_acquire); }
+
+std::string verbs_path() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<const void*>(verbs().open_device.raw()), &library);
+  return real_path(library.dli_fname);
+}
+
+void preload_provider(const Driver& driver) {
+  // Only where libibverbs would find the same file by itself, or the report would not be true of other
+  // programs.
+  const std::string library = verbs_path();
+  const bool packaged = library.starts_with("/usr/lib") || library.starts_with("/lib");
+  if (!packaged || !exists(text("/etc/libibverbs.d/{}.driver", driver.provider))) return;
+  const std::string folder = library.substr(0, library.rfind('/')) + "/libibverbs/";
+  const std::string prefix = text("lib{}-rdmav", driver.provider);
+  for (const std::string& file : list_folder(folder).value_or(std::vector<std::string>{})) {
+    // The provider of another release fails to load, for want of its private symbol version.
+    if (file.starts_with(prefix) && dlopen((folder + file).c_str(), RTLD_NOW) != nullptr) return;
+  }
+}
+
+Result<DeviceList> DeviceList::get() {
+  RDMASHIM_TRY(library, load_verbs());
+  int count = 0;
+  const auto list = library->get_device_list(&count);
+  if (list) return DeviceList(*list, static_cast<std::size_t>(count));
+  RDMASHIM_CHECK(list_kernel_devices());
+  return fail(list.error().code == ENOSYS ? Error("uverbs_missing").from(list.error()) : list.error());
+}
+
+Result<Owned<ibv_context>> open_context(std::string_view device_name) {
+  RDMASHIM_TRY(list, DeviceList::get());
+  for (ibv_device* device : list.devices()) {
+    if (device->name != device_name) continue;
+    auto context = own(verbs().open_device(device));
+    if (!context) return fail(why_unusable(device_name, context.error()));
+    return std::move(*context);
+  }
+  return fail(why_unusable(device_name, Error("no_provider", "libibverbs has no provider for this device")));
+}
+
+Native<bool> query_device(ibv_context* context, ibv_device_attr_ex* attr, std::size_t size) {
+  std::memset(attr, 0, size);
+  const auto extended = RDMASHIM_SLOT(context, query_device_ex)(context, nullptr, attr, size);
+  if (extended) return true;
+  if (!extended.error().says_unsupported()) return tl::unexpected(extended.error());
+  std::memset(attr, 0, size);
+  return verbs().query_device(context, &attr->orig_attr).map([] { return false; });
+}
+
+Native<> query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attr, std::size_t size) {
+  std::memset(attr, 0, size);
+  const auto sized = RDMASHIM_SLOT(context, query_port);
+  if (sized.raw() != nullptr) return sized(context, port, attr, size);
+  return verbs().query_port(context, port, reinterpret_cast<_compat_ibv_port_attr*>(attr));
+}
+
+Native<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex* attr) {
+  if (attr->comp_mask != IBV_QP_INIT_ATTR_PD) return RDMASHIM_SLOT(context, create_qp_ex)(context, attr);
+  return verbs().create_qp(attr->pd, reinterpret_cast<ibv_qp_init_attr*>(attr));
+}
+
+Native<> rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access,
+                  int* outcome) {
+  const int callers_errno = std::exchange(errno, 0);
+  const int returned = verbs().rereg_mr.raw()(mr, flags, pd, address, length, access);
+  const int code = std::exchange(errno, callers_errno);
+  if (outcome != nullptr) *outcome = returned;
+  // The region has been changed in this case too; only the old range's fork protection stays on.
+  if (returned == 0 || returned == IBV_REREG_MR_ERR_DO_FORK_OLD) return {};
+  return tl::unexpected(Refusal{"ibv_rereg_mr", code, {}});
+}
+
+}  // namespace rdmashim

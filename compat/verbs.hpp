@@ -1,0 +1,143 @@
+// libibverbs, loaded at run time so that one build runs on every release, and on a host with none.
+// Nothing in the project may call an inline of <infiniband/verbs.h> that names one of the library's symbols.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "compat/drivers.hpp"
+#include "compat/native_call.hpp"
+#include "compat/sysfs.hpp"
+
+namespace rdmashim {
+
+#define RDMASHIM_VERB(verb, version) \
+  NativeCall<decltype(ibv_##verb)> verb { library, "ibv_" #verb, "IBVERBS_" version }
+
+struct Verbs {
+  void* library;
+
+  RDMASHIM_VERB(get_device_list, "1.1");
+  RDMASHIM_VERB(free_device_list, "1.1");
+  RDMASHIM_VERB(open_device, "1.1");
+  RDMASHIM_VERB(close_device, "1.1");
+  RDMASHIM_VERB(query_device, "1.1");
+  RDMASHIM_VERB(query_port, "1.1");
+  RDMASHIM_VERB(alloc_pd, "1.1");
+  RDMASHIM_VERB(dealloc_pd, "1.1");
+  RDMASHIM_VERB(reg_mr, "1.1");
+  RDMASHIM_VERB(reg_mr_iova, "1.7");
+  RDMASHIM_VERB(reg_mr_iova2, "1.8");
+  RDMASHIM_VERB(reg_dmabuf_mr, "1.12");
+  RDMASHIM_VERB(rereg_mr, "1.1");
+  RDMASHIM_VERB(dereg_mr, "1.1");
+  RDMASHIM_VERB(create_cq, "1.1");
+  RDMASHIM_VERB(resize_cq, "1.1");
+  RDMASHIM_VERB(destroy_cq, "1.1");
+  RDMASHIM_VERB(create_srq, "1.1");
+  RDMASHIM_VERB(destroy_srq, "1.1");
+  RDMASHIM_VERB(create_qp, "1.1");
+  RDMASHIM_VERB(qp_to_qp_ex, "1.6");
+  RDMASHIM_VERB(modify_qp, "1.1");
+  RDMASHIM_VERB(query_qp, "1.1");
+  RDMASHIM_VERB(destroy_qp, "1.1");
+  RDMASHIM_VERB(query_ece, "1.10");
+  NativeCall<decltype(_ibv_query_gid_table)> query_gid_table{library, "_ibv_query_gid_table", "IBVERBS_1.11"};
+};
+
+#undef RDMASHIM_VERB
+
+// Thread-safe. A failure is not remembered.
+Result<const Verbs*> load_verbs();
+
+// For code that holds a verbs object, and so knows that the library is loaded.
+const Verbs& verbs();
+
+// The library's file, with links resolved.
+std::string verbs_path();
+
+// Loads this driver's provider alone. libibverbs loads every provider it has unless each device is matched.
+void preload_provider(const Driver& driver);
+
+// The operations that verbs.h reaches through the context. A non-null slot proves nothing: see lacking().
+template <class Function>
+NativeCall<Function> slot(ibv_context* context, Function* ibv_context_ops::*member, const char* name) {
+  return {name, context->ops.*member, Layer::provider};
+}
+
+template <class Function>
+NativeCall<Function> slot(ibv_context* context, Function* verbs_context::*member, const char* name) {
+  // verbs_context lies before the context and grows downwards, so an older library's ends early.
+  verbs_context* extended = verbs_get_ctx(context);
+  if (extended == nullptr) return {name, nullptr, Layer::provider};
+  const auto offset = reinterpret_cast<char*>(&(extended->*member)) - reinterpret_cast<char*>(extended);
+  if (extended->sz < sizeof(verbs_context) - offset) return {name, nullptr, Layer::library};
+  // These two always hold a function of libibverbs, which calls the provider's, and so they look like stubs.
+  const bool wrapped =
+      offset == offsetof(verbs_context, create_cq_ex) || offset == offsetof(verbs_context, query_port);
+  return {name, extended->*member, Layer::provider, !wrapped};
+}
+
+#define RDMASHIM_SLOT(context, operation) slot(context, &verbs_context::operation, "ibv_" #operation)
+#define RDMASHIM_OPS_SLOT(context, operation) slot(context, &ibv_context_ops::operation, "ibv_" #operation)
+
+inline Native<> destroy(ibv_context* context) { return verbs().close_device(context); }
+inline Native<> destroy(ibv_pd* pd) { return verbs().dealloc_pd(pd); }
+inline Native<> destroy(ibv_mr* mr) { return verbs().dereg_mr(mr); }
+inline Native<> destroy(ibv_mw* mw) { return RDMASHIM_OPS_SLOT(mw->context, dealloc_mw)(mw); }
+inline Native<> destroy(ibv_dm* dm) { return RDMASHIM_SLOT(dm->context, free_dm)(dm); }
+inline Native<> destroy(ibv_xrcd* xrcd) { return RDMASHIM_SLOT(xrcd->context, close_xrcd)(xrcd); }
+inline Native<> destroy(ibv_cq* cq) { return verbs().destroy_cq(cq); }
+inline Native<> destroy(ibv_cq_ex* cq) { return destroy(ibv_cq_ex_to_cq(cq)); }
+inline Native<> destroy(ibv_srq* srq) { return verbs().destroy_srq(srq); }
+inline Native<> destroy(ibv_qp* qp) { return verbs().destroy_qp(qp); }
+
+struct Destroy {
+  template <class Object>
+  void operator()(Object* object) const {
+    static_cast<void>(destroy(object));
+  }
+};
+
+template <class Object>
+using Owned = std::unique_ptr<Object, Destroy>;
+
+template <class Object>
+Native<Owned<Object>> own(const Native<Object*>& created) {
+  if (!created) return tl::unexpected(created.error());
+  return Owned<Object>(*created);
+}
+
+// The devices that libibverbs can drive. It leaves out the others without a word.
+class DeviceList {
+ public:
+  static Result<DeviceList> get();
+  std::span<ibv_device* const> devices() const { return {list_.get(), count_}; }
+
+ private:
+  DeviceList(ibv_device** list, std::size_t count)
+      : list_(list, verbs().free_device_list.raw()), count_(count) {}
+
+  std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list_;
+  std::size_t count_;
+};
+
+// Opens a new context, or says why that device cannot be used.
+Result<Owned<ibv_context>> open_context(std::string_view device_name);
+
+// Zeroes the attributes first, which some releases leave undone. The value is false when only the older query
+// was answered, so that the extended fields are unknown.
+Native<bool> query_device(ibv_context* context, ibv_device_attr_ex* attr, std::size_t size);
+Native<> query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attr, std::size_t size);
+
+// A request with nothing but a PD goes to the older call, which every provider has.
+Native<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex* attr);
+
+// Turns rereg_mr's own codes into a refusal. `outcome` is the enum ibv_rereg_mr_err_code, or 0.
+Native<> rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access,
+                  int* outcome = nullptr);
+
+}  // namespace rdmashim

@@ -1,0 +1,35 @@
+#include "probes/catalog.hpp"
+
+#include <algorithm>
+
+namespace rdmashim {
+
+static_assert(std::ranges::all_of(catalog::kRows,
+                                  [](const FeatureRow& row) {
+                                    return row.id.size() <= 63 &&
+                                           row.id.find_first_not_of(
+                                               "abcdefghijklmnopqrstuvwxyz0123456789._") ==
+                                               std::string_view::npos;
+                                  }),
+              "ids must be valid as Kubernetes labels and Slurm features");
+
+const catalog::Family* family_of(std::string_view id) {
+  const std::string_view stem = id.substr(0, id.find('.', id.starts_with("uverbs.") ? 7 : 0) + 1);
+  for (const catalog::Family& family : catalog::kFamilies) {
+    const std::size_t at = family.prefixes.find(stem);
+    if (stem.empty() || at == std::string_view::npos) continue;
+    if (at == 0 || family.prefixes[at - 1] == ' ') return &family;
+  }
+  return nullptr;
+}
+
+std::optional<Feature> find_feature(Probe* probe, unsigned number, unsigned qualifier) {
+  for (std::size_t i = 0; i < Feature::kCount; ++i) {
+    const FeatureRow& row = catalog::kRows[i];
+    if (row.probe != probe || row.number != number) continue;
+    if (probe != probes::ioctl_method || row.qualifier == qualifier) return Feature::at(i);
+  }
+  return std::nullopt;
+}
+
+}  // namespace rdmashim

@@ -1,0 +1,175 @@
+#include "probes/commands.hpp"
+
+#include <algorithm>
+
+#include "compat/uverbs_wire.hpp"
+#include "probes/session.hpp"
+
+namespace rdmashim {
+namespace {
+
+constexpr std::uint32_t kDeallocPd = 4;
+constexpr std::uint32_t kRegSmr = 10;  // has a number, but has never had a handler
+constexpr std::uint32_t kReregMr = 11;
+constexpr std::uint32_t kExtendedQueryPort = wire::kExtended | 2;  // the same
+constexpr std::uint64_t kNeverImplemented = 1U << 6 | 1U << 7 | 1U << 10 | 1U << 12 | 1U << 15 | 1U << 22;
+constexpr std::uint16_t kNoSuchObject = 0xFFF;
+
+// The widths of the kernel's own tables: a command is a byte, an object key 5 bits, and a method key 5 bits.
+constexpr unsigned kCommandCount = 256;
+constexpr unsigned kObjectCount = 32;
+constexpr unsigned kMethodCount = 32;
+
+bool says_present(int code) { return code == ENOSPC || code == EFAULT; }
+bool says_absent(int code) { return code == EINVAL || code == ENOSYS || code == EOPNOTSUPP; }
+
+// Success, EACCES, EIO and the rest are no answer to the question.
+Error no_answer(const char* request, int code) {
+  const Error error = Refusal{request, code, {}};
+  if (error.reason != "unexplained" && error.reason != "not_supported") return error;
+  return Error("probe_inconclusive",
+               text("{} gave {}, which fits no known kernel", request, errno_name(code)));
+}
+
+std::string answered(std::string_view request, int code) {
+  return std::string(request).append(" gave ").append(errno_name(code));
+}
+
+Era older_era(GuardedRequests& requests, int fd) {
+  const int extended = requests.header_only(fd, kExtendedQueryPort);
+  if (requests.header_only(fd, kRegSmr) == EINVAL) return extended == EINVAL ? Era::a : Era::b;
+  return extended == ENOSYS ? Era::c : Era::d;
+}
+
+// Every kernel has all the implemented legacy commands but one, so it is the driver that leaves them out.
+Layer who_lacks_legacy(std::uint32_t command, Era era) {
+  const bool in_core = (kNeverImplemented >> command & 1) == 0 && !(command == kReregMr && era == Era::a);
+  return in_core ? Layer::driver : Layer::kernel;
+}
+
+bool lists_a_method(GuardedRequests& requests, int fd, int driver_id) {
+  // Every device has the first from 5.0, and one of the others before that.
+  constexpr Feature kControls[] = {"uverbs.ioctl.device.invoke_write", "uverbs.ioctl.dm.dm_free",
+                                   "uverbs.ioctl.counters.counters_destroy", "uverbs.ioctl.cq.cq_destroy"};
+  return std::ranges::any_of(kControls, [&](Feature control) {
+    return requests.method(fd, driver_id, control->qualifier, control->number) == EFAULT;
+  });
+}
+
+void add_uncatalogued_writes(GuardedRequests& requests, int fd, std::vector<std::string>& found) {
+  for (unsigned command = 0; command < kCommandCount; ++command) {
+    if (requests.header_only(fd, command) == ENOSPC && !find_feature(probes::legacy_command, command)) {
+      found.push_back(text("uverbs.write.cmd{}", command));
+    }
+    if (requests.header_only(fd, wire::kExtended | command) == EINVAL &&
+        !find_feature(probes::extended_command, command)) {
+      found.push_back(text("uverbs.ex.cmd{}", command));
+    }
+  }
+}
+
+void add_uncatalogued_methods(GuardedRequests& requests, int fd, int driver_id,
+                              std::vector<std::string>& found) {
+  for (std::uint16_t object = 0; object < kObjectCount; ++object) {
+    for (std::uint16_t method = 0; method < kMethodCount; ++method) {
+      if (requests.method(fd, driver_id, object, method) != EFAULT) continue;
+      if (find_feature(probes::ioctl_method, method, object)) continue;
+      const auto sibling = find_feature(probes::ioctl_method, 0, object);
+      const std::string_view id = sibling ? (*sibling)->id : "";
+      found.push_back(sibling ? text("{}.method{}", id.substr(0, id.rfind('.')), method)
+                              : text("uverbs.ioctl.object{}.method{}", object, method));
+    }
+  }
+}
+
+}  // namespace
+
+// The kernel checks the driver id before it looks the method up. So this is the negative control too.
+Result<std::optional<int>> find_driver_id(Session& session) {
+  RDMASHIM_TRY(fd, session.node());
+  RDMASHIM_TRY(requests, session.requests());
+  int code = EINVAL;
+  for (int id = 0; id < 256 && code == EINVAL; ++id) {
+    code = requests->method(fd, id, kNoSuchObject, 0);
+    if (code == EPROTONOSUPPORT) return id;
+    if (code == ENOTTY) return std::nullopt;
+  }
+  return fail(no_answer("an ioctl for no object", code));
+}
+
+Result<WriteChannel> open_write_channel(Session& session) {
+  RDMASHIM_TRY(node, session.node());
+  RDMASHIM_TRY(requests, session.requests());
+  WriteChannel channel{node, Era::e};
+  // Only the table-driven dispatcher tests the size of a request that has no response.
+  const int first = requests->header_only(node, kDeallocPd);
+  if (first != ENOSPC) {
+    if (first != EFAULT && !says_absent(first)) return fail(no_answer("a guarded write", first));
+    RDMASHIM_TRY(context, session.context());
+    channel = {context->cmd_fd, older_era(*requests, context->cmd_fd)};
+  }
+  const int positive = requests->header_only(channel.fd, wire::kQueryDevice);
+  if (!says_present(positive)) return fail(no_answer("the positive control, QUERY_DEVICE,", positive));
+  const int negative = requests->header_only(channel.fd, kRegSmr);
+  if (!says_absent(negative)) return fail(no_answer("the negative control, REG_SMR,", negative));
+  return channel;
+}
+
+Result<IoctlChannel> open_ioctl_channel(Session& session) {
+  RDMASHIM_TRY(driver_id, session.driver_id());
+  RDMASHIM_TRY(node, session.node());
+  RDMASHIM_TRY(requests, session.requests());
+  if (!driver_id || lists_a_method(*requests, node, *driver_id)) return IoctlChannel{node, driver_id};
+  // 4.18 answers only on a context.
+  RDMASHIM_TRY(context, session.context());
+  if (lists_a_method(*requests, context->cmd_fd, *driver_id)) return IoctlChannel{context->cmd_fd, driver_id};
+  return fail(
+      Error("probe_inconclusive", "the positive control failed: the kernel lists no basic ioctl method"));
+}
+
+Result<Verdict> probes::legacy_command(Session& session, const FeatureRow& feature) {
+  RDMASHIM_TRY(channel, session.write_channel());
+  RDMASHIM_TRY(requests, session.requests());
+  const int code = requests->header_only(channel.fd, feature.number);
+  if (says_present(code)) return supported(answered("a guarded write", code));
+  if (!says_absent(code)) return fail(no_answer("a guarded write", code));
+  return unsupported(who_lacks_legacy(feature.number, channel.era), answered("a guarded write", code));
+}
+
+Result<Verdict> probes::extended_command(Session& session, const FeatureRow& feature) {
+  RDMASHIM_TRY(channel, session.write_channel());
+  RDMASHIM_TRY(requests, session.requests());
+  // In era E a command that exists misses its second header, and a full request would need a context.
+  const bool table = channel.era == Era::e;
+  const int code = table ? requests->header_only(channel.fd, wire::kExtended | feature.number)
+                         : requests->extended(channel.fd, feature.number, feature.qualifier);
+  const char* request = table ? "a lone extended header" : "a guarded extended write";
+  if (code == (table ? EINVAL : EFAULT)) return supported(answered(request, code));
+  if (!says_absent(code)) return fail(no_answer(request, code));
+  return unsupported(Layer::kernel, answered(request, code));
+}
+
+Result<Verdict> probes::ioctl_method(Session& session, const FeatureRow& feature) {
+  RDMASHIM_TRY(channel, session.ioctl_channel());
+  RDMASHIM_TRY(requests, session.requests());
+  if (!channel.driver_id) return unsupported(Layer::kernel, "the kernel has no ioctl interface (ENOTTY)");
+  const int code = requests->method(channel.fd, *channel.driver_id, feature.qualifier, feature.number);
+  if (code == EFAULT) return supported(answered("a guarded ioctl", code));
+  if (code != EPROTONOSUPPORT) return fail(no_answer("a guarded ioctl", code));
+  return unsupported(Layer::kernel, answered("a guarded ioctl", code));
+}
+
+std::vector<std::string> uncatalogued_commands(Session& session) {
+  std::vector<std::string> found;
+  const auto requests = session.requests();
+  const auto& writes = session.write_channel();
+  // The older eras are closed, and some index their table with any number that they are given.
+  if (!requests || !writes || writes->era != Era::e) return found;
+  add_uncatalogued_writes(**requests, writes->fd, found);
+  const auto& methods = session.ioctl_channel();
+  if (methods && methods->driver_id)
+    add_uncatalogued_methods(**requests, methods->fd, *methods->driver_id, found);
+  return found;
+}
+
+}  // namespace rdmashim

@@ -1,0 +1,25 @@
+// Extended device attributes. libibverbs throws away the length of the kernel's reply, so that a zero can
+// mean five things; this asks the kernel directly.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+#include "compat/error.hpp"
+
+namespace rdmashim {
+
+class Session;
+
+struct DeviceAttrs {
+  ibv_device_attr_ex values;    // the kernel's where it reports a field, and the library's otherwise
+  std::size_t response_length;  // 0 when the kernel has no extended query for this device
+};
+
+Result<DeviceAttrs> query_device_attrs(Session& session);
+
+// The fields of `given`, `size` bytes long, that hold a reported value: bit N is the feature with number N.
+std::uint64_t reported_fields(const DeviceAttrs& truth, const ibv_device_attr_ex& given, std::size_t size);
+
+}  // namespace rdmashim

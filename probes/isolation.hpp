@@ -1,0 +1,15 @@
+// Probes each device in a child process. When a step hangs or crashes, the child is replaced by one that
+// skips that step, so only the verdicts that depend on it are lost.
+#pragma once
+
+#include <chrono>
+#include <vector>
+
+#include "probes/report.hpp"
+
+namespace rdmashim {
+
+std::vector<DeviceReport> probe_in_children(const std::vector<KernelDevice>& devices, Level level,
+                                            std::chrono::milliseconds timeout);
+
+}  // namespace rdmashim

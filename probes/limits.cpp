@@ -1,0 +1,135 @@
+#include "probes/limits.hpp"
+
+#include "compat/process.hpp"
+#include "compat/qp_states.hpp"
+#include "probes/addressing.hpp"
+#include "probes/scratch_qp.hpp"
+#include "probes/session.hpp"
+
+namespace rdmashim {
+namespace {
+
+constexpr std::pair<std::string_view, int ibv_device_attr::*> kCounts[] = {
+    {"max_qp", &ibv_device_attr::max_qp},
+    {"max_qp_wr", &ibv_device_attr::max_qp_wr},
+    {"max_sge", &ibv_device_attr::max_sge},
+    {"max_sge_rd", &ibv_device_attr::max_sge_rd},
+    {"max_qp_rd_atom", &ibv_device_attr::max_qp_rd_atom},
+    {"max_qp_init_rd_atom", &ibv_device_attr::max_qp_init_rd_atom},
+    {"max_cq", &ibv_device_attr::max_cq},
+    {"max_cqe", &ibv_device_attr::max_cqe},
+    {"max_srq", &ibv_device_attr::max_srq},
+    {"max_srq_wr", &ibv_device_attr::max_srq_wr},
+    {"max_srq_sge", &ibv_device_attr::max_srq_sge},
+    {"max_pd", &ibv_device_attr::max_pd},
+    {"max_mr", &ibv_device_attr::max_mr},
+    {"max_mw", &ibv_device_attr::max_mw},
+    {"max_ah", &ibv_device_attr::max_ah},
+    {"max_mcast_grp", &ibv_device_attr::max_mcast_grp},
+};
+
+Limit unstated(std::string_view name, std::string note) {
+  return {.name = std::string(name), .note = std::move(note)};
+}
+
+Limit not_found(std::string_view limit, const Error& obstacle) {
+  if (obstacle.reason != "level_too_low") return unstated(limit, could_not_tell(obstacle).evidence);
+  return unstated(limit, text("needs level {}", name(static_cast<Level>(obstacle.asked.value_or(0)))));
+}
+
+Limit advertised(std::string_view name, const Result<std::uint64_t>& value) {
+  if (!value) return not_found(name, value.error());
+  if (*value == UINT64_MAX) return unstated(name, "the device gives all ones");
+  return {.name = std::string(name), .source = Source::advertised, .value = *value};
+}
+
+Limit max_message(Session& session) {
+  const auto longest = [&]() -> Result<std::uint64_t> {
+    RDMASHIM_CHECK(session.context());
+    RDMASHIM_TRY(ports, session.ports());
+    std::optional<std::uint32_t> least;
+    for (const Port& port : ports) {
+      if (port.max_message) least = std::min(*port.max_message, least.value_or(UINT32_MAX));
+    }
+    if (!least) return fail(Error("probe_inconclusive", "no port could be queried"));
+    return *least;
+  };
+  return advertised("max_msg_sz", longest());
+}
+
+Result<Limit> measure_inline(Session& session) {
+  RDMASHIM_CHECK(session.require(Level::objects));
+  RDMASHIM_CHECK(session.pd());
+  if (!may_fail_qp_creation(session)) {
+    return unstated("max_inline_data",
+                    "finding it takes a failed QP creation, which can crash this kernel's driver");
+  }
+  Limit limit{.name = "max_inline_data", .source = Source::measured};
+  for (const auto& [type, creatable] : kQpTypes) {
+    if (type == IBV_QPT_XRC_RECV || session.verdict(creatable).state != State::supported) continue;
+    RDMASHIM_TRY(request, smallest_qp(session, type));
+    RDMASHIM_TRY(most, find_inline_limit(request, static_cast<std::uint32_t>(limit.value.value_or(512))));
+    if (!most) return unstated(limit.name, "the provider accepts any size");
+    if (!limit.value) limit.value = *most;
+    limit.per_qp_type.push_back({std::string(name(type)), *most});
+  }
+  return limit.value ? limit : unstated(limit.name, "no QP could be created");
+}
+
+}  // namespace
+
+std::string_view name(Source source) {
+  constexpr std::string_view kNames[] = {"advertised", "measured", "computed", "unlimited", "unstated"};
+  return kNames[static_cast<std::size_t>(source)];
+}
+
+std::vector<Limit> host_limits() {
+  const Memlock memlock = read_memlock();
+  return {{.name = "memlock",
+           .source = memlock.soft ? Source::advertised : Source::unlimited,
+           .value = memlock.soft,
+           .note = memlock.soft && memlock.exempt ? "CAP_IPC_LOCK lifts it for this process" : ""}};
+}
+
+std::vector<Limit> device_limits(Session& session) {
+  const Result<DeviceAttrs>& attrs = session.attrs();
+  const auto from_device = [&](auto member) -> Result<std::uint64_t> {
+    RDMASHIM_CHECK(attrs);
+    // Some drivers give counts past INT_MAX.
+    const auto value = attrs->values.orig_attr.*member;
+    return static_cast<std::make_unsigned_t<decltype(value)>>(value);
+  };
+  const Result<Limit> inline_data = session.step("max_inline_data", [&] { return measure_inline(session); });
+  std::vector<Limit> limits{inline_data ? *inline_data : not_found("max_inline_data", inline_data.error()),
+                            advertised("max_mr_size", from_device(&ibv_device_attr::max_mr_size)),
+                            max_message(session)};
+  for (const auto& [limit, member] : kCounts) limits.push_back(advertised(limit, from_device(member)));
+  return limits;
+}
+
+bool may_fail_qp_creation(Session& session) {
+  return !session.driver().fragile_qp_creation ||
+         session.verdict("uverbs.ioctl.qp.qp_create").state == State::supported;
+}
+
+Result<std::optional<std::uint32_t>> find_inline_limit(ibv_qp_init_attr_ex request, std::uint32_t guess) {
+  constexpr std::uint32_t kBeyondAnyDevice = 64 * 1024;
+  std::uint32_t works = 0;
+  std::optional<std::uint32_t> fails;
+  // Each refusal can log a line. Trying one byte more than what worked ends the search with a single one.
+  bool one_more = false;
+  for (std::uint32_t size = guess; fails != works + 1; one_more = !one_more) {
+    if (size > kBeyondAnyDevice) return std::nullopt;
+    ibv_qp_init_attr_ex granted = request;
+    granted.cap.max_inline_data = size;
+    const auto qp = own(create_qp(request.pd->context, &granted));
+    if (!qp && (qp.error().code != EINVAL || size == 0)) return fail(qp.error());
+    if (qp && granted.cap.max_inline_data < size) return granted.cap.max_inline_data;
+    if (qp) works = size;
+    if (!qp) fails = size;
+    size = fails ? works + (*fails - works) / 2 : one_more ? 2 * works : works + 1;
+  }
+  return works;
+}
+
+}  // namespace rdmashim

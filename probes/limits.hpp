@@ -1,0 +1,41 @@
+// The limits of the host and of a device, each with where its figure came from.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compat/verbs.hpp"
+#include "probes/verdict.hpp"
+
+namespace rdmashim {
+
+class Session;
+
+enum class Source : std::uint8_t { advertised, measured, computed, unlimited, unstated };
+
+std::string_view name(Source source);
+
+struct Limit {
+  std::string name;
+  Source source = Source::unstated;
+  std::optional<std::uint64_t> value;  // empty when unlimited or unstated
+  std::vector<Quantity> per_qp_type;
+  std::string note;
+
+  auto fields() { return std::tie(name, source, value, per_qp_type, note); }
+};
+
+std::vector<Limit> host_limits();
+std::vector<Limit> device_limits(Session& session);
+
+// Whether a QP creation may be made to fail on this device.
+bool may_fail_qp_creation(Session& session);
+
+// The most inline data that a QP like `request` can have. No query gives it, so it is found by creating QPs,
+// starting from `guess`. Empty when the provider takes any size.
+Result<std::optional<std::uint32_t>> find_inline_limit(ibv_qp_init_attr_ex request,
+                                                       std::uint32_t guess = 512);
+
+}  // namespace rdmashim

@@ -1,0 +1,67 @@
+#include "probes/loopback.hpp"
+
+#include "compat/qp_states.hpp"
+#include "probes/addressing.hpp"
+#include "probes/loopback_iwarp.hpp"
+#include "probes/qp_values.hpp"
+#include "probes/scratch_qp.hpp"
+#include "probes/session.hpp"
+
+namespace rdmashim {
+namespace {
+
+constexpr unsigned kUsualAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+
+Result<> advance(ibv_qp* qp, ibv_qp_attr values, ibv_qp_state last) {
+  for (const ibv_qp_state to : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    if (to > last) break;
+    values.qp_state = to;
+    const std::uint32_t mask = IBV_QP_STATE | transition_rule(IBV_QPT_RC, qp->state, to).value().required;
+    RDMASHIM_CHECK(verbs().modify_qp(qp, &values, static_cast<int>(mask)));
+  }
+  return {};
+}
+
+Result<Loopback> create_objects(Session& session, const LoopbackOptions& options) {
+  RDMASHIM_CHECK(session.region());  // If memlock is in the way, this says so.
+  RDMASHIM_TRY(request, smallest_qp(session, IBV_QPT_RC));
+  RDMASHIM_TRY(page, map_memory(page_size()));
+  const auto access = static_cast<int>(kUsualAccess | options.access);
+  RDMASHIM_TRY(region, own(verbs().reg_mr(request.pd, page.get(), page_size(), access)));
+  RDMASHIM_TRY(cq, own(verbs().create_cq(request.pd->context, 4, nullptr, nullptr, 0)));
+  request.send_cq = request.recv_cq = cq.get();
+  RDMASHIM_TRY(receiver, create_scratch_qp(request));
+  request.cap.max_inline_data = options.max_inline_data;
+  request.send_ops_flags = options.send_ops;
+  if (options.send_ops != 0) request.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  RDMASHIM_TRY(sender, create_scratch_qp(request));
+  return Loopback{std::move(page), std::move(region), std::move(cq), std::move(sender), std::move(receiver)};
+}
+
+}  // namespace
+
+Result<Loopback> connect_loopback(Session& session, const LoopbackOptions& options) {
+  RDMASHIM_CHECK(session.require(Level::traffic));
+  RDMASHIM_TRY(attrs, session.attrs());
+  RDMASHIM_TRY(ports, session.ports());
+  const bool iwarp = session.device().is_iwarp();
+  RDMASHIM_TRY(port, best_port(ports, iwarp));
+  RDMASHIM_TRY(pair, create_objects(session, options));
+
+  for (const auto& [qp, peer] : {std::pair(pair.sender.get(), pair.receiver.get()),
+                                 std::pair(pair.receiver.get(), pair.sender.get())}) {
+    ibv_qp_attr values = next_values({}, *peer, *port, attrs.values);
+    values.qp_access_flags = kUsualAccess | options.access;
+    values.rq_psn = values.sq_psn;
+    // No timers. rxe's retransmit timer can race with destruction, and its RNR retries can lock up one CPU.
+    values.timeout = values.rnr_retry = 0;
+    RDMASHIM_CHECK(advance(qp, values, iwarp ? IBV_QPS_INIT : IBV_QPS_RTS));
+  }
+  if (iwarp) {
+    RDMASHIM_TRY(connection, connect_iwarp(*port, *pair.sender, *pair.receiver));
+    pair.connection = connection;
+  }
+  return std::move(pair);
+}
+
+}  // namespace rdmashim

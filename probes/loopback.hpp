@@ -1,0 +1,31 @@
+// Two scratch RC QPs on one port, connected to each other, with a page that both may reach.
+#pragma once
+
+#include <memory>
+
+#include "compat/handles.hpp"
+#include "compat/verbs.hpp"
+
+namespace rdmashim {
+
+class Session;
+
+struct LoopbackOptions {
+  unsigned access = 0;  // beyond local write, remote write and remote read
+  std::uint32_t max_inline_data = 0;
+  std::uint64_t send_ops = 0;  // for a sender that posts with ibv_wr_*
+};
+
+// Members are destroyed in reverse: the connection first, the memory last.
+struct Loopback {
+  Mapping page;
+  Owned<ibv_mr> region;
+  Owned<ibv_cq> cq;
+  Owned<ibv_qp> sender;
+  Owned<ibv_qp> receiver;
+  std::shared_ptr<void> connection;  // on iWARP
+};
+
+Result<Loopback> connect_loopback(Session& session, const LoopbackOptions& options);
+
+}  // namespace rdmashim

@@ -1,0 +1,250 @@
+#include "probes/qp_survey.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <thread>
+
+#include "compat/qp_states.hpp"
+#include "probes/addressing.hpp"
+#include "probes/qp_values.hpp"
+#include "probes/scratch_qp.hpp"
+#include "probes/session.hpp"
+
+namespace rdmashim {
+namespace {
+
+struct Leg {
+  ibv_qp_state from;
+  ibv_qp_state to;
+};
+
+// One path through every transition that can be reached without provoking an error.
+constexpr Leg kPath[] = {{IBV_QPS_RESET, IBV_QPS_INIT}, {IBV_QPS_INIT, IBV_QPS_INIT},
+                         {IBV_QPS_INIT, IBV_QPS_RTR},   {IBV_QPS_RTR, IBV_QPS_RTS},
+                         {IBV_QPS_RTS, IBV_QPS_RTS},    {IBV_QPS_RTS, IBV_QPS_SQD},
+                         {IBV_QPS_SQD, IBV_QPS_SQD},    {IBV_QPS_SQD, IBV_QPS_RTS}};
+
+// No transition carries these today. Each refusal can log a line, so each is offered once, where the retired
+// ones used to belong.
+constexpr std::uint32_t kStrayBits = IBV_QP_CAP | kRetiredMaskBits | kUndefinedMaskBits;
+
+// Usually refused, and so offered alone. All other optional bits go in one request first.
+constexpr std::uint32_t kDoubtfulBits = kStrayBits | IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT;
+
+// The legacy query refuses newer bits.
+constexpr int kEveryAttribute = (IBV_QP_DEST_QPN << 1) - 1;
+
+template <class Visit>
+void for_each_bit(std::uint32_t mask, Visit visit) {
+  for (; mask != 0; mask &= mask - 1) visit(static_cast<unsigned>(std::countr_zero(mask)));
+}
+
+bool is_answer(const Refusal& refusal) { return refusal.says_unsupported() || refusal.code == EINVAL; }
+
+class Walk {
+ public:
+  Walk(Session& session, QpSurvey& survey, const Port& port, ibv_qp_type type, std::uint32_t& stray_bits)
+      : session_(session), survey_(survey), port_(port), type_(type), stray_bits_(stray_bits) {}
+
+  void run(Feature creatable) {
+    const Verdict& verdict = session_.verdict(creatable);
+    if (!conclusive(verdict.state)) return give_up(kPath, verdict);
+    if (verdict.state != State::supported) return;
+    if (const Result<> created = create(); !created) return give_up(kPath, could_not_tell(created.error()));
+    for (std::span<const Leg> rest = kPath; !rest.empty(); rest = rest.subspan(1)) {
+      const Result<bool> can_go_on = offer(rest.front());
+      if (!can_go_on) give_up(rest, could_not_tell(can_go_on.error()));
+      if (!can_go_on.value_or(false)) break;
+    }
+    ask_driver_about_rate_limit();
+  }
+
+ private:
+  Result<> create() {
+    RDMASHIM_TRY(request, smallest_qp(session_, type_));
+    RDMASHIM_TRY(qp, create_scratch_qp(request));
+    qp_ = std::move(qp);
+    return {};
+  }
+
+  TransitionRule rule(Leg leg) const {
+    TransitionRule allowed = transition_rule(type_, leg.from, leg.to).value();
+    allowed.required |= IBV_QP_STATE;
+    const bool to_rtr = leg.to == IBV_QPS_RTR;
+    if (to_rtr) allowed.optional |= stray_bits_;
+    // Drivers that pace take the rate on the way to RTS or in it; those that pace RC take it at RTR too.
+    if ((leg.to == IBV_QPS_RTS && leg.from != IBV_QPS_SQD) || (to_rtr && type_ == IBV_QPT_RC)) {
+      allowed.optional |= IBV_QP_RATE_LIMIT;
+    }
+    return allowed;
+  }
+
+  // Queries the QP, and waits while it drains: until then, some drivers refuse every modify.
+  void refresh() {
+    using namespace std::chrono_literals;
+    const auto deadline = std::chrono::steady_clock::now() + 1s;
+    do {
+      ibv_qp_init_attr unused{};
+      current_ = {};
+      queried_ = session_
+                     .step("querying a QP",
+                           [&]() -> Result<> {
+                             RDMASHIM_CHECK(verbs().query_qp(qp_.get(), &current_, kEveryAttribute, &unused));
+                             return {};
+                           })
+                     .has_value();
+      if (state_ != IBV_QPS_SQD || current_.sq_draining == 0) return;
+      std::this_thread::sleep_for(100us);
+    } while (std::chrono::steady_clock::now() < deadline);
+  }
+
+  // The error is for what kept the question from being answered.
+  Result<Native<>> modify(ibv_qp_state to, std::uint32_t required, std::uint32_t optional) {
+    if ((required & IBV_QP_AV) != 0) RDMASHIM_CHECK(check_usable(port_, session_.device().is_iwarp()));
+    RDMASHIM_TRY(attrs, session_.attrs());
+    asked_ = next_values(current_, *qp_, port_, attrs.values);
+    asked_.qp_state = to;
+    asked_.cur_qp_state = state_;
+    const std::string step =
+        text("modify_qp with {}", optional != 0 ? mask_names(optional) : mask_names(required));
+    RDMASHIM_TRY(outcome, session_.step(step, [&]() -> Result<Native<>> {
+      return Result<Native<>>(tl::in_place,
+                              verbs().modify_qp(qp_.get(), &asked_, static_cast<int>(required | optional)));
+    }));
+    if (!outcome && !is_answer(outcome.error())) return fail(outcome.error());
+    if (outcome) state_ = to;
+    // Drivers trust CUR_STATE, and a refusal in the kernel may still have changed the QP.
+    if (outcome || outcome.error().by.empty()) refresh();
+    if (!outcome && queried_ && current_.qp_state == IBV_QPS_ERR) state_ = IBV_QPS_ERR;
+    return Result<Native<>>(tl::in_place, outcome);
+  }
+
+  Result<> reach(ibv_qp_state state) {
+    const auto go = [&](ibv_qp_state to, std::uint32_t required) -> Result<> {
+      RDMASHIM_TRY(outcome, modify(to, required, 0));
+      RDMASHIM_CHECK(outcome);
+      return {};
+    };
+    if (state_ == state) return {};
+    RDMASHIM_CHECK(go(IBV_QPS_RESET, IBV_QP_STATE));
+    for (const Leg leg : kPath) {
+      if (state_ != state && leg.from != leg.to) RDMASHIM_CHECK(go(leg.to, rule(leg).required));
+    }
+    return {};
+  }
+
+  Result<Native<>> attempt(Leg leg, std::uint32_t optional) {
+    RDMASHIM_CHECK(reach(leg.from));
+    return modify(leg.to, rule(leg).required, optional);
+  }
+
+  void record(std::vector<Observation>& into, Leg leg, std::uint32_t mask, const Result<Native<>>& outcome) {
+    Observation seen{.type = type_, .from = leg.from, .to = leg.to, .state = State::supported};
+    if (!outcome) {
+      survey_.obstacles.push_back(could_not_tell(outcome.error()));
+      seen.state = survey_.obstacles.back().state;
+      seen.obstacle = survey_.obstacles.size() - 1;
+    } else if (!*outcome) {
+      seen.state = State::unsupported;
+      seen.refusal = outcome->error();
+    }
+    for_each_bit(mask, [&](unsigned bit) {
+      seen.bit = bit;
+      if (seen.state == State::supported && queried_) seen.reads_back = reads_back(bit, asked_, current_);
+      into.push_back(seen);
+    });
+  }
+
+  // False when the transition is refused, and the rest of the path lies behind it.
+  Result<bool> offer(Leg leg) {
+    const TransitionRule allowed = rule(leg);
+    const std::uint32_t usual = allowed.optional & ~kDoubtfulBits;
+    std::vector<Observation> seen;
+    const auto alone = [&](unsigned bit) { record(seen, leg, 1U << bit, attempt(leg, 1U << bit)); };
+
+    for_each_bit(allowed.optional & kDoubtfulBits, alone);
+    if (const auto together = attempt(leg, usual); together && *together) {
+      record(seen, leg, allowed.required | usual, together);
+    } else {
+      // A refusal says nothing about a bit unless the same request works without it.
+      const auto control = usual == 0 ? together : attempt(leg, 0);
+      RDMASHIM_CHECK(control);
+      if (!*control) return refused(leg, allowed, control);
+      record(seen, leg, allowed.required, control);
+      for_each_bit(usual, alone);
+      RDMASHIM_CHECK(reach(leg.to));
+    }
+    stray_bits_ &= ~allowed.optional;
+    survey_.observations.insert(survey_.observations.end(), seen.begin(), seen.end());
+    return true;
+  }
+
+  Result<bool> refused(Leg leg, TransitionRule allowed, const Result<Native<>>& control) {
+    // On the way to RTS any of the required values could be at fault.
+    if (leg.from != leg.to && leg.to != IBV_QPS_SQD && leg.from != IBV_QPS_SQD) {
+      return fail(Error("probe_inconclusive",
+                        text("{} {} was refused as a whole ({})", name(type_),
+                             transition_name(leg.from, leg.to), errno_name(control->error().code))));
+    }
+    const std::size_t first = survey_.observations.size();
+    record(survey_.observations, leg, allowed.optional, control);
+    for (Observation& seen : std::span(survey_.observations).subspan(first)) seen.with_transition = true;
+    return leg.from == leg.to;
+  }
+
+  void give_up(std::span<const Leg> legs, const Verdict& why) {
+    survey_.obstacles.push_back(why);
+    for (const Leg leg : legs) {
+      for_each_bit(rule(leg).required | rule(leg).optional, [&](unsigned bit) {
+        survey_.observations.push_back({.bit = bit,
+                                        .type = type_,
+                                        .from = leg.from,
+                                        .to = leg.to,
+                                        .state = why.state,
+                                        .obstacle = survey_.obstacles.size() - 1});
+      });
+    }
+  }
+
+  void ask_driver_about_rate_limit() {
+    const auto blocked_here = [&](const Observation& seen) {
+      return seen.type == type_ && 1U << seen.bit == IBV_QP_RATE_LIMIT && !seen.refusal.by.empty();
+    };
+    if (std::ranges::none_of(survey_.observations, blocked_here)) return;
+    if (session_.verdict("uverbs.mask.rate_limit").state != State::supported) return;
+    static_cast<void>(session_.step("extended MODIFY_QP with RATE_LIMIT", [&]() -> Result<> {
+      const auto restated = state_ == IBV_QPS_RTS ? std::optional(state_) : std::nullopt;
+      survey_.raw_rate_limits.push_back(
+          {type_, state_, raw_set_rate_limit(*qp_, restated, asked_.rate_limit)});
+      return {};
+    }));
+  }
+
+  Session& session_;
+  QpSurvey& survey_;
+  const Port& port_;
+  ibv_qp_type type_;
+  std::uint32_t& stray_bits_;  // those that no type has been offered yet
+  Owned<ibv_qp> qp_;
+  ibv_qp_state state_ = IBV_QPS_RESET;
+  ibv_qp_attr asked_{};
+  ibv_qp_attr current_{};
+  bool queried_ = false;
+};
+
+}  // namespace
+
+Result<QpSurvey> survey_qps(Session& session) {
+  RDMASHIM_CHECK(session.context());
+  RDMASHIM_TRY(ports, session.ports());
+  if (ports.empty()) return fail(Error("port_down", "the device has no port"));
+  // A port that is down still serves for the transitions that take no address.
+  const Port& port = *best_port(ports, session.device().is_iwarp()).value_or(&ports.front());
+  QpSurvey survey{.ethernet = port.link_layer == LinkLayer::ethernet};
+  std::uint32_t stray_bits = kStrayBits;
+  for (const auto& [type, creatable] : kQpTypes) Walk(session, survey, port, type, stray_bits).run(creatable);
+  return survey;
+}
+
+}  // namespace rdmashim

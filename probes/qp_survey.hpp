@@ -1,0 +1,44 @@
+// Walks one scratch QP of each type through its states, offering each transition the bits that it may carry.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <optional>
+#include <vector>
+
+#include "probes/verdict.hpp"
+
+namespace rdmashim {
+
+class Session;
+
+// One bit in one transition of one QP type.
+struct Observation {
+  unsigned bit;
+  ibv_qp_type type;
+  ibv_qp_state from;
+  ibv_qp_state to;
+  State state;                     // `supported` here means only "accepted"
+  std::optional<bool> reads_back;  // for an accepted bit that a query returns
+  Refusal refusal;                 // for `unsupported`
+  bool with_transition;            // the transition was refused even without the bit
+  std::size_t obstacle;            // for `blocked` and `unknown`: an index into QpSurvey::obstacles
+};
+
+// The driver's own answer to RATE_LIMIT, asked past a provider that refused it.
+struct RawRateLimit {
+  ibv_qp_type type;
+  ibv_qp_state state;
+  int code;
+};
+
+struct QpSurvey {
+  std::vector<Observation> observations;
+  std::vector<Verdict> obstacles;
+  std::vector<RawRateLimit> raw_rate_limits;
+  bool ethernet;
+};
+
+Result<QpSurvey> survey_qps(Session& session);
+
+}  // namespace rdmashim

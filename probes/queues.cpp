@@ -1,0 +1,128 @@
+// qp.*, cq.* and srq.*
+#include "probes/scratch_qp.hpp"
+#include "probes/trial.hpp"
+
+namespace rdmashim {
+namespace {
+
+Native<Owned<ibv_cq_ex>> create_extended_cq(ibv_context* context, std::uint64_t wc_flags) {
+  ibv_cq_init_attr_ex request{.cqe = 1, .wc_flags = wc_flags};
+  return own(RDMASHIM_SLOT(context, create_cq_ex)(context, &request));
+}
+
+// A context, at the levels that may create objects on it.
+Result<ibv_context*> scratch_context(Session& session) {
+  RDMASHIM_CHECK(session.require(Level::objects));
+  return session.context();
+}
+
+Native<> create_with_wr_api(ibv_qp_init_attr_ex request) {
+  request.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  request.send_ops_flags = IBV_QP_EX_WITH_SEND;
+  const auto qp = create_scratch_qp(request);
+  if (!qp) return tl::unexpected(qp.error());
+  const auto extended = verbs().qp_to_qp_ex(qp->get());
+  if (extended && (*extended)->wr_send != nullptr) return {};
+  return tl::unexpected(
+      Refusal{"ibv_qp_to_qp_ex", EOPNOTSUPP, extended ? Layer::provider : extended.error().by});
+}
+
+}  // namespace
+
+Result<Verdict> probes::qp_type(Session& session, const FeatureRow& feature) {
+  RDMASHIM_CHECK(session.context());
+  const auto type = static_cast<ibv_qp_type>(feature.number);
+  auto verdict =
+      Trial(session).needs("uverbs.write.create_qp").run(smallest_qp(session, type), create_scratch_qp);
+  if (type != IBV_QPT_RAW_PACKET) return verdict;
+  if (!verdict && verdict.error().code == EPERM) {
+    verdict.error().message = "raw packet QPs need CAP_NET_RAW";
+  } else if (verdict && verdict->state == State::supported && session.driver().ignores_raw_packet) {
+    return ignored(Layer::driver, "the QP is created, but this driver cannot move raw packets");
+  }
+  return verdict;
+}
+
+Result<Verdict> probes::qp_xrc(Session& session, const FeatureRow&) {
+  RDMASHIM_TRY(context, session.context());
+  RDMASHIM_TRY(attrs, session.attrs());
+  Trial trial(session);
+  trial.needs("uverbs.write.open_xrcd").needs(RDMASHIM_SLOT(context, open_xrcd));
+  trial.advertised((attrs.values.orig_attr.device_cap_flags & IBV_DEVICE_XRC) != 0, "XRC");
+  RDMASHIM_TRY(domain, trial.run(scratch_context(session), open_scratch_xrcd));
+  if (domain.state != State::supported || domain.likely) return domain;
+  RDMASHIM_TRY(sender, Trial(session).run(smallest_qp(session, IBV_QPT_XRC_SEND), create_scratch_qp));
+  if (sender.state != State::supported) return sender;
+  return Trial(session).run(smallest_qp(session, IBV_QPT_XRC_RECV), create_scratch_qp);
+}
+
+Result<Verdict> probes::qp_wr_api(Session& session, const FeatureRow&) {
+  RDMASHIM_TRY(context, session.context());
+  Trial trial(session);
+  trial.needs(verbs().qp_to_qp_ex).needs(RDMASHIM_SLOT(context, create_qp_ex));
+  if (auto verdict = trial.refuted()) return *verdict;
+  return trial.run(smallest_qp(session, usual_qp_type(session)), create_with_wr_api);
+}
+
+Result<Verdict> probes::qp_ece(Session& session, const FeatureRow&) {
+  RDMASHIM_CHECK(session.context());
+  return Trial(session).needs(verbs().query_ece).run(session.any_qp(), [](ibv_qp* qp) {
+    ibv_ece options{};
+    return verbs().query_ece(qp, &options);
+  });
+}
+
+Result<Verdict> probes::cq_extended(Session& session, const FeatureRow&) {
+  RDMASHIM_TRY(context, session.context());
+  return Trial(session)
+      .needs(RDMASHIM_SLOT(context, create_cq_ex))
+      .run(scratch_context(session),
+           [](auto* on) { return create_extended_cq(on, IBV_WC_EX_WITH_BYTE_LEN); });
+}
+
+Result<Verdict> probes::cq_timestamp(Session& session, const FeatureRow&) {
+  RDMASHIM_TRY(context, session.context());
+  RDMASHIM_TRY(attrs, session.attrs());
+  const bool has_clock = attrs.values.completion_timestamp_mask != 0;
+  Trial trial(session);
+  trial.needs(RDMASHIM_SLOT(context, create_cq_ex));
+  trial.advertised(has_clock, "a clock", "device_attr.completion_timestamp_mask");
+  RDMASHIM_TRY(verdict, trial.run(scratch_context(session), [](ibv_context* on) {
+    return create_extended_cq(on, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP);
+  }));
+  if (verdict.state != State::supported || has_clock) return verdict;
+  return ignored(Layer::driver, "the flag is accepted, but the device advertises no clock").inferred();
+}
+
+Result<Verdict> probes::cq_moderation(Session& session, const FeatureRow&) {
+  RDMASHIM_TRY(context, session.context());
+  RDMASHIM_TRY(attrs, session.attrs());
+  const auto modify_cq = RDMASHIM_SLOT(context, modify_cq);
+  Trial trial(session);
+  trial.needs("uverbs.ex.modify_cq").needs(modify_cq);
+  trial.advertised(attrs.values.cq_mod_caps.max_cq_count != 0, "moderation", "device_attr.cq_mod_caps");
+  return trial.run(session.cq(), [&](ibv_cq* cq) {
+    ibv_modify_cq_attr least{.attr_mask = IBV_CQ_ATTR_MODERATE, .moderate = {.cq_count = 1, .cq_period = 1}};
+    return modify_cq(cq, &least);
+  });
+}
+
+Result<Verdict> probes::cq_resize(Session& session, const FeatureRow&) {
+  RDMASHIM_CHECK(session.context());
+  // Past the size that was granted, or the provider has nothing to do.
+  return Trial(session).needs("uverbs.write.resize_cq").run(session.cq(), [](ibv_cq* cq) {
+    return verbs().resize_cq(cq, cq->cqe + 1);
+  });
+}
+
+Result<Verdict> probes::srq_basic(Session& session, const FeatureRow&) {
+  RDMASHIM_TRY(attrs, session.attrs());
+  Trial trial(session);
+  trial.needs("uverbs.write.create_srq").advertised(attrs.values.orig_attr.max_srq > 0, "SRQs");
+  return trial.run(session.pd(), [](ibv_pd* pd) {
+    ibv_srq_init_attr smallest{.attr = {.max_wr = 1, .max_sge = 1}};
+    return own(verbs().create_srq(pd, &smallest));
+  });
+}
+
+}  // namespace rdmashim

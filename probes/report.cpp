@@ -1,0 +1,130 @@
+#include "probes/report.hpp"
+
+#include <sys/utsname.h>
+
+#include <algorithm>
+
+#include "compat/files.hpp"
+#include "compat/process.hpp"
+#include "probes/addressing.hpp"
+#include "probes/isolation.hpp"
+#include "probes/session.hpp"
+
+namespace rdmashim {
+namespace {
+
+// Buffer pools of this size are usual in MPI, NCCL and storage programs.
+constexpr std::uint64_t kEnoughMemlock = std::uint64_t{64} << 20;
+
+void add_memlock_finding(std::vector<Finding>& findings) {
+  const Memlock memlock = read_memlock();
+  if (memlock.exempt || !memlock.soft || *memlock.soft >= kEnoughMemlock) return;
+  findings.push_back({Severity::warning, Error("memlock_low", text("this user may register only {} of memory",
+                                                                   byte_count(*memlock.soft)))
+                                             .in("memlock", {}, memlock.soft)});
+}
+
+Result<std::vector<KernelDevice>> select(std::vector<KernelDevice> devices,
+                                         const std::vector<std::string>& names) {
+  std::vector<std::string_view> valid;
+  valid.reserve(devices.size());
+  for (const KernelDevice& device : devices) valid.push_back(device.name);
+  for (const std::string& name : names) {
+    if (std::ranges::find(valid, name) == valid.end()) return fail(unknown_name("device", name, valid));
+  }
+  std::erase_if(devices, [&](const KernelDevice& device) {
+    return !names.empty() && std::ranges::find(names, device.name) == names.end();
+  });
+  return devices;
+}
+
+void identify(Session& session, DeviceReport& report) {
+  const KernelDevice& device = session.device();
+  report.driver = session.driver().name;
+  report.iwarp = device.is_iwarp();
+  report.node_guid = read_file(device.path("node_guid")).value_or("");
+  // Reading this one can be a firmware command.
+  report.firmware =
+      session
+          .step("reading the firmware version",
+                [&]() -> Result<std::string> { return read_file(device.path("fw_ver")).value_or(""); })
+          .value_or("");
+}
+
+// What keeps programs from opening the device. A missing library is the host's finding, and a step that hung
+// or crashed is reported by the parent.
+void add_access_finding(Session& session, DeviceReport& report) {
+  const auto node = session.node();
+  const auto context = session.context();
+  if (node && (context || session.level() == Level::kernel)) return;
+  Error error = node ? context.error() : node.error();
+  if (error.reason == "library_missing" || error.reason == "probe_timeout" || error.reason == "probe_crashed")
+    return;
+  report.findings.push_back({Severity::error, std::move(error).on(report.name)});
+}
+
+}  // namespace
+
+std::vector<Finding> all_findings(const Report& report) {
+  std::vector<Finding> findings = report.findings;
+  for (const DeviceReport& device : report.devices) {
+    findings.insert(findings.end(), device.findings.begin(), device.findings.end());
+  }
+  return findings;
+}
+
+DeviceReport probe_device(Session& session) {
+  DeviceReport report{.name = session.device().name};
+  identify(session, report);
+  if (session.level() > Level::kernel && load_verbs()) {
+    static_cast<void>(session.step("loading the provider", [&]() -> Result<> {
+      preload_provider(session.driver());
+      return {};
+    }));
+  }
+  add_access_finding(session, report);
+
+  report.ports = session.ports().value_or(std::vector<Port>{});
+  for (const Port& port : report.ports) {
+    auto usable = check_usable(port, report.iwarp);
+    if (!usable && port.state)
+      report.findings.push_back({Severity::warning, std::move(usable.error()).on(report.name)});
+  }
+
+  report.features.reserve(Feature::kCount);
+  for (const Feature feature : Feature::all()) {
+    report.features.push_back({std::string(feature->id), session.verdict(feature)});
+  }
+  static_cast<void>(session.step("the search for newer commands", [&]() -> Result<> {
+    for (std::string& id : uncatalogued_commands(session)) {
+      report.features.push_back(
+          {std::move(id), supported("the kernel has it; it is newer than this catalog")});
+    }
+    return {};
+  }));
+  if (const auto& channel = session.write_channel()) report.era = channel->era;
+  report.limits = device_limits(session);
+  return report;
+}
+
+Result<Report> probe_host(const ProbeOptions& options) {
+  utsname system{};
+  uname(&system);
+  Report report{.level = options.level,
+                .host = {.name = system.nodename, .kernel = system.release, .limits = host_limits()}};
+
+  auto listed = list_kernel_devices();
+  if (!listed) report.findings.push_back({Severity::error, listed.error()});
+  RDMASHIM_TRY(devices, select(std::move(listed).value_or(std::vector<KernelDevice>{}), options.devices));
+
+  if (options.level > Level::kernel) {
+    const auto library = load_verbs();
+    if (library) report.host.library = verbs_path();
+    if (!library) report.findings.push_back({Severity::error, library.error()});
+  }
+  add_memlock_finding(report.findings);
+  report.devices = probe_in_children(devices, options.level, options.timeout);
+  return report;
+}
+
+}  // namespace rdmashim

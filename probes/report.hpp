@@ -1,0 +1,84 @@
+// The report of a host. docs/report.schema.json describes its JSON.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compat/ports.hpp"
+#include "probes/commands.hpp"
+#include "probes/limits.hpp"
+#include "probes/verdict.hpp"
+
+namespace rdmashim {
+
+enum class Severity : std::uint8_t {
+  warning,
+  error,  // RDMA cannot work, on the host or on the device that the finding names
+};
+
+constexpr std::string_view name(Severity severity) {
+  return severity == Severity::error ? "error" : "warning";
+}
+
+struct Finding {
+  Severity severity;
+  Error error;
+
+  auto fields() { return std::tie(severity, error); }
+};
+
+struct FeatureVerdict {
+  std::string id;
+  Verdict verdict;
+
+  auto fields() { return std::tie(id, verdict); }
+};
+
+struct DeviceReport {
+  std::string name;
+  std::string driver;
+  std::string node_guid;
+  std::string firmware;
+  bool iwarp = false;
+  std::optional<Era> era;
+  std::vector<Port> ports;
+  std::vector<FeatureVerdict> features;
+  std::vector<Limit> limits;
+  std::vector<Finding> findings;
+
+  auto fields() {
+    return std::tie(name, driver, node_guid, firmware, iwarp, era, ports, features, limits, findings);
+  }
+};
+
+struct HostReport {
+  std::string name;
+  std::string kernel;
+  std::string library;  // the file of libibverbs; empty when it was not loaded
+  std::vector<Limit> limits;
+};
+
+struct Report {
+  Level level;
+  HostReport host;
+  std::vector<Finding> findings;  // the host's own; each device has more
+  std::vector<DeviceReport> devices;
+};
+
+std::vector<Finding> all_findings(const Report& report);
+
+struct ProbeOptions {
+  Level level = Level::objects;
+  std::vector<std::string> devices;         // all, when empty
+  std::chrono::milliseconds timeout{5000};  // for any one step
+};
+
+// Forks a child for each device, so it belongs in a single-threaded program. It fails only for a wrong name.
+Result<Report> probe_host(const ProbeOptions& options);
+
+// Everything about one device, in this process.
+DeviceReport probe_device(Session& session);
+
+}  // namespace rdmashim

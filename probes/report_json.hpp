@@ -1,0 +1,13 @@
+// The report as JSON, schema 1.
+#pragma once
+
+#include <string>
+
+#include "probes/report.hpp"
+
+namespace rdmashim {
+
+// One line, so that reports can be joined as JSON Lines; or indented, for a person.
+std::string to_json(const Report& report, bool indented);
+
+}  // namespace rdmashim

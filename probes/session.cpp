@@ -1,0 +1,179 @@
+#include "probes/session.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "compat/process.hpp"
+#include "probes/scratch_qp.hpp"
+
+namespace rdmashim {
+namespace {
+
+template <class Owner>
+auto borrowed(const Result<Owner>& owner) -> Result<decltype(owner->get())> {
+  RDMASHIM_CHECK(owner);
+  return owner->get();
+}
+
+template <class T>
+Result<T> explained(Native<T> native) {
+  RDMASHIM_CHECK(native);
+  return std::move(*native);
+}
+
+// rxe on 4.9 reports a memlock refusal as EINVAL, so the limit is looked at whatever the code.
+Error why_not_registered(const Refusal& refusal) {
+  const Memlock memlock = read_memlock();
+  if (memlock.exempt || !memlock.soft || *memlock.soft >= pinned_bytes() + page_size()) return refusal;
+  return Error("memlock_low",
+               text("a memlock limit of {} leaves no room for one page", byte_count(*memlock.soft)))
+      .from(refusal);
+}
+
+}  // namespace
+
+Session::Session(KernelDevice device, Level level, Watch* watch)
+    : device_(std::move(device)), level_(level), watch_(watch), verdicts_(Feature::kCount) {}
+
+Result<> Session::require(Level needed) const {
+  if (level_ >= needed) return {};
+  return fail(Error("level_too_low", {}).in("level", static_cast<std::uint64_t>(needed)));
+}
+
+const Verdict& Session::verdict(Feature feature) {
+  std::optional<Verdict>& known = verdicts_[feature.index()];
+  if (!known) known = probe(*feature);
+  return *known;
+}
+
+Verdict Session::probe(const FeatureRow& feature) {
+  Result<Verdict> outcome = step(feature.id, [&] { return feature.probe(*this, feature); });
+  if (outcome) return std::move(*outcome);
+  Verdict verdict = could_not_tell(outcome.error());
+  if (outcome.error().reason == "level_too_low") {
+    verdict.needs_level = std::max(feature.level, static_cast<Level>(outcome.error().asked.value_or(0)));
+    verdict.evidence = std::string("needs level ").append(name(*verdict.needs_level));
+  }
+  return verdict;
+}
+
+void Session::release() {
+  std::destroy_at(&open_);
+  std::construct_at(&open_);
+  if (driver_id_ && !*driver_id_) {
+    driver_id_.reset();
+    driver_ = nullptr;
+  }
+  if (attrs_ && !*attrs_) attrs_.reset();
+  for (std::optional<Verdict>& known : verdicts_) {
+    if (known && !conclusive(known->state) && !known->needs_level) known.reset();
+  }
+}
+
+template <class T, class Make>
+Result<T>& Session::lazy(Lazy<T>& cell, Level needed, std::string_view name, Make make) {
+  if (cell) return *cell;
+  return cell.emplace(step(name, [&]() -> Result<T> {
+    RDMASHIM_CHECK(require(needed));
+    return make();
+  }));
+}
+
+Result<int> Session::node() {
+  return borrowed(lazy(open_.node, Level::kernel, "opening the node", [&] { return device_.open_node(); }));
+}
+
+Result<GuardedRequests*> Session::requests() {
+  RDMASHIM_TRY(guarded, lazy(open_.requests, Level::kernel, "mapping a guard page",
+                             [] { return explained(GuardedRequests::create()); }));
+  return &guarded;
+}
+
+Result<ibv_context*> Session::context() {
+  return borrowed(
+      lazy(open_.context, Level::context, "opening a context", [&] { return open_context(device_.name); }));
+}
+
+const Driver& Session::driver() {
+  if (driver_ == nullptr) driver_ = &identify_driver(device_, driver_id().value_or(std::nullopt));
+  return *driver_;
+}
+
+const Result<std::optional<int>>& Session::driver_id() {
+  return lazy(driver_id_, Level::kernel, "asking for the driver's id", [&] { return find_driver_id(*this); });
+}
+
+const Result<WriteChannel>& Session::write_channel() {
+  return lazy(open_.write_channel, Level::kernel, "the controls for write commands",
+              [&] { return open_write_channel(*this); });
+}
+
+const Result<IoctlChannel>& Session::ioctl_channel() {
+  return lazy(open_.ioctl_channel, Level::kernel, "the controls for ioctl methods",
+              [&] { return open_ioctl_channel(*this); });
+}
+
+const Result<DeviceAttrs>& Session::attrs() {
+  return lazy(attrs_, Level::context, "querying the device", [&] { return query_device_attrs(*this); });
+}
+
+const Result<std::vector<Port>>& Session::ports() {
+  return lazy(open_.ports, Level::kernel, "querying the ports", [&]() -> Result<std::vector<Port>> {
+    const auto opened = context();
+    if (!opened) return read_ports(device_);
+    auto queried = query_ports(*opened);
+    return queried ? std::move(*queried) : read_ports(device_);
+  });
+}
+
+const Result<QpSurvey>& Session::qp_survey() {
+  return lazy(open_.qp_survey, Level::objects, "the survey of QP attributes",
+              [&] { return survey_qps(*this); });
+}
+
+Result<ibv_pd*> Session::pd() {
+  return borrowed(lazy(open_.pd, Level::objects, "allocating a PD", [&]() -> Result<Owned<ibv_pd>> {
+    RDMASHIM_TRY(opened, context());
+    return explained(own(verbs().alloc_pd(opened)));
+  }));
+}
+
+Result<ibv_cq*> Session::cq() {
+  return borrowed(lazy(open_.cq, Level::objects, "creating a CQ", [&]() -> Result<Owned<ibv_cq>> {
+    RDMASHIM_TRY(opened, context());
+    return explained(own(verbs().create_cq(opened, 4, nullptr, nullptr, 0)));
+  }));
+}
+
+Result<ibv_xrcd*> Session::xrcd() {
+  return borrowed(lazy(open_.xrcd, Level::objects, "opening an XRC domain", [&]() -> Result<Owned<ibv_xrcd>> {
+    RDMASHIM_TRY(opened, context());
+    return explained(open_scratch_xrcd(opened));
+  }));
+}
+
+Result<std::byte*> Session::page() {
+  return borrowed(
+      lazy(open_.page, Level::objects, "mapping a page", [] { return explained(map_memory(page_size())); }));
+}
+
+Result<ibv_mr*> Session::region() {
+  return borrowed(lazy(open_.region, Level::objects, "registering a page", [&]() -> Result<Owned<ibv_mr>> {
+    RDMASHIM_TRY(domain, pd());
+    RDMASHIM_TRY(memory, page());
+    auto registered = own(verbs().reg_mr(domain, memory, page_size(), IBV_ACCESS_LOCAL_WRITE));
+    if (!registered) return fail(why_not_registered(registered.error()));
+    return std::move(*registered);
+  }));
+}
+
+Result<ibv_qp*> Session::any_qp() {
+  return borrowed(lazy(open_.any_qp, Level::objects, "creating a QP", [&]() -> Result<Owned<ibv_qp>> {
+    RDMASHIM_TRY(request, smallest_qp(*this, usual_qp_type(*this)));
+    return explained(create_scratch_qp(request));
+  }));
+}
+
+}  // namespace rdmashim

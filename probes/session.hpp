@@ -1,0 +1,110 @@
+// Everything that is known of one device, found when first needed. Not thread-safe.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "compat/drivers.hpp"
+#include "compat/ports.hpp"
+#include "compat/uverbs.hpp"
+#include "compat/verbs.hpp"
+#include "probes/catalog.hpp"
+#include "probes/commands.hpp"
+#include "probes/device_attr.hpp"
+#include "probes/qp_survey.hpp"
+
+namespace rdmashim {
+
+// Told of each step that touches the device, so that one which hangs or crashes can be named, and then
+// skipped.
+class Watch {
+ public:
+  virtual ~Watch() = default;
+  // Fails for a step that must not run again.
+  virtual Result<> enter(std::string_view step) = 0;
+  virtual void leave() = 0;
+};
+
+class Session {
+ public:
+  // Levels above `context` create objects, and so belong in a process of their own.
+  Session(KernelDevice device, Level level, Watch* watch = nullptr);
+
+  const KernelDevice& device() const { return device_; }
+  Level level() const { return level_; }
+  Result<> require(Level needed) const;
+
+  const Verdict& verdict(Feature feature);
+
+  // Closes every descriptor and object, and forgets whatever was not conclusive.
+  void release();
+  bool holds_context() const { return open_.context && *open_.context; }
+
+  // A descriptor of the device's node, with no context on it.
+  Result<int> node();
+  Result<GuardedRequests*> requests();
+  // A private context. Nothing done to it can affect the application's.
+  Result<ibv_context*> context();
+
+  const Driver& driver();
+  const Result<std::optional<int>>& driver_id();  // empty on a kernel with no ioctl interface
+  const Result<WriteChannel>& write_channel();
+  const Result<IoctlChannel>& ioctl_channel();
+  const Result<DeviceAttrs>& attrs();
+  const Result<std::vector<Port>>& ports();
+  const Result<QpSurvey>& qp_survey();
+
+  // The smallest scratch objects, shared by the probes.
+  Result<ibv_pd*> pd();
+  Result<ibv_cq*> cq();
+  Result<ibv_xrcd*> xrcd();
+  Result<std::byte*> page();
+  Result<ibv_mr*> region();  // the page, registered for local access
+  Result<ibv_qp*> any_qp();  // RC, or UD on a device with no RC
+
+  template <class Work>
+  auto step(std::string_view name, Work&& work) -> decltype(work()) {
+    if (watch_ == nullptr) return work();
+    RDMASHIM_CHECK(watch_->enter(name));
+    auto outcome = work();
+    watch_->leave();
+    return outcome;
+  }
+
+ private:
+  template <class T>
+  using Lazy = std::optional<Result<T>>;
+
+  template <class T, class Make>
+  Result<T>& lazy(Lazy<T>& cell, Level needed, std::string_view name, Make make);
+
+  Verdict probe(const FeatureRow& feature);
+
+  // In order of creation: they are destroyed in reverse.
+  struct Open {
+    Lazy<Descriptor> node;
+    Lazy<GuardedRequests> requests;
+    Lazy<Owned<ibv_context>> context;
+    Lazy<WriteChannel> write_channel;
+    Lazy<IoctlChannel> ioctl_channel;
+    Lazy<std::vector<Port>> ports;
+    Lazy<Owned<ibv_pd>> pd;
+    Lazy<Owned<ibv_cq>> cq;
+    Lazy<Owned<ibv_xrcd>> xrcd;
+    Lazy<Mapping> page;
+    Lazy<Owned<ibv_mr>> region;
+    Lazy<Owned<ibv_qp>> any_qp;
+    Lazy<QpSurvey> qp_survey;
+  };
+
+  KernelDevice device_;
+  Level level_;
+  Watch* watch_;
+  const Driver* driver_ = nullptr;
+  Lazy<std::optional<int>> driver_id_;
+  Lazy<DeviceAttrs> attrs_;
+  std::vector<std::optional<Verdict>> verdicts_;
+  Open open_;
+};
+
+}  // namespace rdmashim

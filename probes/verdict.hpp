@@ -1,0 +1,70 @@
+// What a probe can answer.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "compat/error.hpp"
+
+namespace rdmashim {
+
+enum class State : std::uint8_t { supported, unsupported, ignored, blocked, unknown };
+enum class Level : std::uint8_t { kernel, context, objects, traffic };
+
+inline constexpr std::string_view kStateNames[] = {"supported", "unsupported", "ignored", "blocked",
+                                                   "unknown"};
+inline constexpr std::string_view kLevelNames[] = {"kernel", "context", "objects", "traffic"};
+
+constexpr std::string_view name(State state) { return kStateNames[static_cast<std::size_t>(state)]; }
+constexpr std::string_view name(Level level) { return kLevelNames[static_cast<std::size_t>(level)]; }
+
+constexpr bool conclusive(State state) { return state != State::blocked && state != State::unknown; }
+
+// One attr_mask bit, in one transition of one QP type.
+struct Attempt {
+  std::string qp_type;
+  std::string transition;
+  State state;
+  std::optional<bool> reads_back;  // empty when refused, or when no query returns the value
+
+  auto fields() { return std::tie(qp_type, transition, state, reads_back); }
+};
+
+struct Quantity {
+  std::string name;  // empty for the one value of a plain field
+  std::uint64_t value;
+
+  auto fields() { return std::tie(name, value); }
+};
+
+struct Verdict {
+  State state = State::unknown;
+  Layers refused_by;
+  bool likely = false;  // inferred, not seen
+  std::string evidence;
+  std::optional<Reason> reason;      // why it is blocked or unknown
+  std::optional<Level> needs_level;  // the level that would settle it
+  std::vector<Attempt> attempts;
+  std::vector<Quantity> values;
+
+  Verdict&& inferred(bool is_inferred = true) && {
+    likely = is_inferred;
+    return std::move(*this);
+  }
+
+  auto fields() {
+    return std::tie(state, refused_by, likely, evidence, reason, needs_level, attempts, values);
+  }
+};
+
+Verdict supported(std::string evidence);
+Verdict unsupported(Layers refused_by, std::string evidence);
+Verdict ignored(Layers by, std::string evidence);
+
+// `blocked` when the cause is one that a person can remove, and `unknown` otherwise.
+Verdict could_not_tell(const Error& obstacle);
+
+}  // namespace rdmashim
