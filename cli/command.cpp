@@ -1,8 +1,76 @@
 #include "cli/command.hpp"
 
+#include <getopt.h>
+
 #include <algorithm>
 
+#include "cli/output.hpp"
+#include "cli/page.hpp"
+
 namespace rdmashim::cli {
+namespace {
+
+// Above every character, so that getopt's answer is an option's index and nothing else.
+constexpr int kFirstOption = 256;
+
+std::string help_text(const Command& command) {
+  constexpr std::size_t kHelpColumn = 24;
+  Page page(Destination().width(), false);
+  page.put(text("Usage: rdmashim {} [OPTION]...", command.name)).end_line();
+  page.put(command.help).end_line().end_line();
+  for (const Option& option : command.options) {
+    page.tab(2).put(text("--{} {}", option.name, option.value_name));
+    page.tab(kHelpColumn).flow(option.help, kHelpColumn).end_line();
+  }
+  return page.done();
+}
+
+Error wrong_option(const Command& command, std::string_view word) {
+  std::vector<std::string> names;
+  names.reserve(command.options.size() + 1);
+  for (const Option& option : command.options) names.push_back(text("--{}", option.name));
+  names.emplace_back("--help");
+  return unknown_name("option", word.substr(0, word.find('=')), {names.begin(), names.end()});
+}
+
+void store(const Option& option, const char* value) {
+  if (bool* const* flag = std::get_if<bool*>(&option.target)) {
+    **flag = true;
+  } else if (std::string* const* word = std::get_if<std::string*>(&option.target)) {
+    **word = value;
+  } else {
+    auto& list = *std::get<std::vector<std::string>*>(option.target);
+    const auto items = split(value, ", ");
+    list.insert(list.end(), items.begin(), items.end());
+    if (items.empty()) list.emplace_back();  // An empty variable in a script must not come to mean "all".
+  }
+}
+
+}  // namespace
+
+Result<Exit> execute(const Command& command, int argc, char** argv) {
+  std::vector<option> known{{"help", no_argument, nullptr, 'h'}};
+  for (const Option& each : command.options) {
+    const int takes = std::holds_alternative<bool*>(each.target) ? no_argument : required_argument;
+    known.push_back({each.name, takes, nullptr, kFirstOption + static_cast<int>(known.size()) - 1});
+  }
+  known.push_back({});
+
+  for (int at = 1, found = 0; (found = getopt_long(argc, argv, "+:h", known.data(), nullptr)) != -1;
+       at = optind) {
+    if (found == 'h') return Destination().write(help_text(command)).map([] { return Exit::yes; });
+    if (found == '?' && optopt < kFirstOption) return fail(wrong_option(command, argv[at]));
+    const Option& given = command.options.at((found < kFirstOption ? optopt : found) - kFirstOption);
+    if (found < kFirstOption) {
+      return fail(
+          Error("bad_argument", text("--{} {} a value", given.name, found == ':' ? "needs" : "does not take"))
+              .fix(text("--{} {}: {}", given.name, given.value_name, given.help)));
+    }
+    store(given, optarg);
+  }
+  if (optind < argc) return fail(wrong_option(command, argv[optind]));
+  return command.run();
+}
 
 Result<std::size_t> choose(std::string_view kind, std::string_view word,
                            const std::vector<std::string_view>& valid) {

@@ -48,12 +48,12 @@ Command probe_command() {
   const auto arguments = std::make_shared<Arguments>();
   return {"probe",
           "Report what works on each device of this host",
-          {{"--device", "NAME", "Only this device; may be repeated", &arguments->devices},
-           {"--level", "LEVEL", "How deep: kernel, context, objects (default) or traffic", &arguments->level},
-           {"--format", "FORMAT", "table (default) or json", &arguments->format},
-           {"--output", "FILE", "Replace this file instead of printing", &arguments->output.path},
-           {"--all", "", "Give every feature a row of the table", &arguments->all},
-           {"--timeout", "SECONDS", "How long one step may take (default 5)", &arguments->timeout}},
+          {{"device", "NAME", "Only this device; may be repeated", &arguments->devices},
+           {"level", "LEVEL", "How deep: kernel, context, objects (default) or traffic", &arguments->level},
+           {"format", "FORMAT", "table (default) or json", &arguments->format},
+           {"output", "FILE", "Replace this file instead of printing", &arguments->output.path},
+           {"all", "", "Give every feature a row of the table", &arguments->all},
+           {"timeout", "SECONDS", "How long one step may take (default 5)", &arguments->timeout}},
           [arguments] { return run(*arguments); }};
 }
 

@@ -2,7 +2,7 @@
 # Every Debian package that the project needs, by purpose.
 
 # make is CMake's default generator, which cmake only recommends.
-build_packages=(g++ cmake make ninja-build pkg-config libexpected-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+build_packages=(g++ cmake make ninja-build pkg-config libexpected-dev libfmt-dev nlohmann-json3-dev
   libibverbs-dev librdmacm-dev ibverbs-providers)
 matrix_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 debian-archive-keyring
   ibverbs-providers ibverbs-utils)
