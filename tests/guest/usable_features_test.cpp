@@ -23,6 +23,7 @@ enum class Effect {
 
 constexpr uint64_t kOld = 0x1111'2222'3333'4444;
 constexpr uint64_t kNew = 0x0123'4567'89ab'cdef;
+constexpr unsigned kOnDemand = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND;
 constexpr uint32_t kImmediate = 0xfeed'f00d;
 
 Effect seen_if(bool worked) { return worked ? Effect::kSeen : Effect::kNone; }
@@ -209,15 +210,14 @@ Effect relaxed_ordering() {
 
 Effect implicit_odp() {
   const Device device;
-  need(ibv_reg_mr(device.pd(), nullptr, SIZE_MAX, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND),
-       "ibv_reg_mr");
+  need(ibv_reg_mr(device.pd(), nullptr, SIZE_MAX, kOnDemand), "ibv_reg_mr");
   return Effect::kSeen;
 }
 
 Effect rereg() {
   const Device device;
   Page page;
-  const auto mr = need(ibv_reg_mr(device.pd(), &page, sizeof page, IBV_ACCESS_LOCAL_WRITE), "ibv_reg_mr");
+  const auto mr = need(ibv_reg_mr(device.pd(), &page, sizeof page, ConnectedPair::kFullAccess), "ibv_reg_mr");
   const int result = ibv_rereg_mr(mr.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
                                   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
   need_success(result == 0 ? 0 : errno, "ibv_rereg_mr");
@@ -245,9 +245,7 @@ Effect dmabuf() {
 Effect advise() {
   const Device device;
   Page page;
-  const auto mr =
-      need(ibv_reg_mr(device.pd(), &page, sizeof page, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND),
-           "ibv_reg_mr");
+  const auto mr = need(ibv_reg_mr(device.pd(), &page, sizeof page, kOnDemand), "ibv_reg_mr");
   ibv_sge range{page.address(), sizeof page, mr->lkey};
   need_success(ibv_advise_mr(device.pd(), IBV_ADVISE_MR_ADVICE_PREFETCH, IBV_ADVISE_MR_FLAG_FLUSH, &range, 1),
                "ibv_advise_mr");
