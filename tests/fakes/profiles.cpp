@@ -89,7 +89,8 @@ void make_iwarp(Driver& driver) {
 
 Driver irdma() {
   Driver driver = common("irdma", "ice", 9, 0x8086);
-  always(driver, {Op::rereg, Op::resize_cq});
+  always(driver, {Op::resize_cq});
+  driver.offer(Op::rereg) = {401, 0};
   add_windows(driver, {0, 0});
   driver.offer(Op::cq_ex).release = 0;
   driver.offer(Op::dmabuf) = {612, 50};
