@@ -5,13 +5,16 @@
 #include <rdma/ib_user_verbs.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 
 #include "tests/guest/cell.hpp"
 #include "tests/guest/device.hpp"
+#include "tests/guest/isolation.hpp"
 #include "tests/guest/raw_uverbs.hpp"
 #include "tests/guest/report.hpp"
 
@@ -134,8 +137,8 @@ TEST(Limits, AdvertisedOnesMatchTheQueries) {
     EXPECT_EQ(limits.at(name).at("source"), "advertised") << name;
     limits.erase(name);
   }
-  limits.erase("max_inline_data");
-  limits.erase("max_mr_size");
+  for (const char* checked_below : {"max_inline_data", "max_mr_size", "max_registrable"})
+    limits.erase(checked_below);
   EXPECT_EQ(limits, Json::object()) << "these limits have no check";
 }
 
@@ -144,6 +147,31 @@ TEST(Limits, ARegionSizeOfAllOnesIsUnstatedAndHasNoValue) {
   const Json& limit = report_at("objects").device().at("limits").at("max_mr_size");
   EXPECT_EQ(limit.at("source"), "unstated");
   EXPECT_FALSE(limit.contains("value"));
+}
+
+TEST(Limits, RootCanRegisterAtMostPhysicalMemory) {
+  const Json& limit = report_at("objects").device().at("limits").at("max_registrable");
+  EXPECT_EQ(limit.at("source"), "computed");
+  EXPECT_EQ(limit.at("value"), sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
+
+void become_user_with_little_lockable_memory() {
+  limit_locked_memory(65536);
+  become_ordinary_user();
+}
+
+// Exits with 0 if that user can register so many bytes, and with the errno if not.
+[[noreturn]] void register_as_that_user(std::size_t bytes) {
+  become_user_with_little_lockable_memory();
+  const Device device;
+  _exit(ibv_reg_mr(device.pd(), std::aligned_alloc(4096, bytes), bytes, 0) != nullptr ? 0 : errno);
+}
+
+TEST(Limits, AUserCanRegisterTheComputedAmountAndNotOnePageMore) {
+  const Report report = probe({}, become_user_with_little_lockable_memory);
+  const std::size_t bytes = report.device().at("limits").at("max_registrable").at("value");
+  EXPECT_EXIT(register_as_that_user(bytes), testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(register_as_that_user(bytes + 4096), testing::ExitedWithCode(ENOMEM), "");
 }
 
 bool grants_inline(const Device& device, ibv_qp_type type, uint32_t bytes) {
