@@ -12,7 +12,14 @@ include(cmake/Toolchain.cmake)
 
 add_subdirectory(compat)
 add_subdirectory(probes)
+add_subdirectory(shim)
 add_subdirectory(cli)
+include(cmake/Install.cmake)
+
+
+if(RDMASHIM_EXAMPLES OR RDMASHIM_TESTS)
+  add_subdirectory(examples)
+endif()
 if(RDMASHIM_TESTS)
   enable_testing()
   add_subdirectory(tests)

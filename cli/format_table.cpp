@@ -134,16 +134,18 @@ void feature_rows(Page& page, const DeviceReport& device, bool all) {
 
 std::string limit_text(const Limit& limit) {
   if (!limit.value) return std::string(name(limit.source));
-  const bool in_bytes = limit.name == "memlock" || limit.name == "max_mr_size" || limit.name == "max_msg_sz";
+  const bool in_bytes = limit.name == "memlock" || limit.name == "max_mr_size" ||
+                        limit.name == "max_msg_sz" || limit.name == "max_registrable";
   return in_bytes ? byte_count(*limit.value) : text("{}", *limit.value);
 }
 
 void limit_rows(Page& page, const std::vector<Limit>& limits, bool all) {
-  constexpr std::string_view kMain[] = {"max_inline_data", "max_mr_size", "max_qp_wr", "max_sge", "max_cqe"};
+  constexpr std::string_view kMain[] = {"max_inline_data", "max_mr_size", "max_registrable",
+                                        "max_qp_wr",       "max_sge",     "max_cqe"};
   page.tab(2).put("Limits", Style::bold).end_line();
   for (const Limit& limit : limits) {
     if (!all && std::ranges::find(kMain, limit.name) == std::end(kMain)) continue;
-    std::string note = limit.value ? std::string(name(limit.source)) : limit.note;
+    std::string note = limit.note.empty() ? std::string(name(limit.source)) : limit.note;
     for (const auto& [type, value] : limit.per_qp_type) {
       if (value != limit.value) note += text(", {} for {}", value, type);
     }

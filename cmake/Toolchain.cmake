@@ -38,9 +38,10 @@ endfunction()
 find_package(Threads REQUIRED)
 find_path(RDMASHIM_VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 
-# The static library rdmashim_NAME, made of every source file in and below the current folder.
-function(rdmashim_layer name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  add_library(rdmashim_${name} STATIC ${sources})
+# The library rdmashim_NAME, made of every source file in the current folder and in the folders named after it.
+function(rdmashim_layer name type)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE below)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp ${below})
+  add_library(rdmashim_${name} ${type} ${sources})
   set_target_properties(rdmashim_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()

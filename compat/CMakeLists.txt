@@ -1,7 +1,7 @@
 find_package(tl-expected REQUIRED GLOBAL)
 find_package(fmt 9 REQUIRED)
 
-rdmashim_layer(compat)
+rdmashim_layer(compat STATIC)
 # text.cpp compiles {fmt}'s implementation once, so only its headers are needed.
 get_target_property(fmt_headers fmt::fmt-header-only INTERFACE_INCLUDE_DIRECTORIES)
 target_include_directories(rdmashim_compat SYSTEM PUBLIC ${RDMASHIM_VERBS_INCLUDE_DIR} ${fmt_headers})

@@ -22,8 +22,9 @@ struct Driver {
   bool ignores_raw_packet = false;  // some kernels create such a QP, and none can drive it
   bool relaxes_ordering = false;
   bool provider_adds_caps = false;  // tso_caps, packet_pacing_caps, pci_atomic_caps
-  // On kernels without the QP CREATE ioctl, the clean-up after a failed creation can corrupt the kernel.
-  bool fragile_qp_creation = false;
+  // These pin no queues. On kernels without the QP CREATE ioctl, their clean-up after a failed creation of a
+  // QP can corrupt the kernel.
+  bool in_software = false;
 
   bool known() const { return id != 0; }
 };

@@ -1,6 +1,7 @@
 // The one error type: for verbs, probes and host findings alike.
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -31,6 +32,8 @@ struct Refusal {
 
   // Stubs and kernels of different ages spell "I do not have this" in different ways.
   bool says_unsupported() const;
+  // Some spell it EINVAL, which then needs more evidence.
+  bool may_be_unsupported() const { return says_unsupported() || code == EINVAL; }
 };
 
 struct [[nodiscard]] Error {

@@ -18,6 +18,7 @@ constexpr std::uint8_t kFlushRange = 0;
 constexpr std::uint64_t kDeviceFlushGlobal = 1ULL << 38;
 constexpr std::uint64_t kDeviceFlushPersistent = 1ULL << 39;
 constexpr std::uint64_t kDeviceAtomicWrite = 1ULL << 40;
+constexpr std::uint64_t kDeviceBounceBuffers = 1ULL << 41;
 
 using WrFlush = void (*)(ibv_qp_ex* qp, std::uint32_t rkey, std::uint64_t remote_address, std::size_t length,
                          std::uint8_t type, std::uint8_t level);

@@ -29,6 +29,23 @@ GidType gid_type(const Port& port, bool iwarp, bool v2) {
   return v2 ? GidType::roce_v2 : GidType::roce_v1;
 }
 
+// An iWARP GID is the interface's MAC address, and some kernels do not name the interface.
+std::string netdev_with_address(const ibv_gid& gid) {
+  const std::uint8_t* mac = gid.raw;
+  const std::string address =
+      text("{:02x}:{:02x}:{:02x}:{:02x}:{:02x}:{:02x}", mac[0], mac[1], mac[2], mac[3], mac[4], mac[5]);
+  const std::string folder = sysfs_root() + "/class/net/";
+  for (const std::string& netdev : list_folder(folder).value_or(std::vector<std::string>{})) {
+    if (read_file(folder + netdev + "/address") == address) return netdev;
+  }
+  return "";
+}
+
+void add_gid(Port& port, Gid gid) {
+  if (gid.type == GidType::iwarp && gid.netdev.empty()) gid.netdev = netdev_with_address(gid.value);
+  port.gids.push_back(std::move(gid));
+}
+
 void read_gids(const KernelDevice& device, Port& port, unsigned longest_gap) {
   const std::string folder = device.path(text("ports/{}/", port.number));
   const bool iwarp = device.is_iwarp();
@@ -45,8 +62,8 @@ void read_gids(const KernelDevice& device, Port& port, unsigned longest_gap) {
     }
     gap = 0;
     const bool v2 = read_file(text("{}gid_attrs/types/{}", folder, slot)).value_or("") == "RoCE v2";
-    port.gids.push_back({index, gid, gid_type(port, iwarp, v2),
-                         read_file(text("{}gid_attrs/ndevs/{}", folder, slot)).value_or("")});
+    add_gid(port, {index, gid, gid_type(port, iwarp, v2),
+                   read_file(text("{}gid_attrs/ndevs/{}", folder, slot)).value_or("")});
   }
 }
 
@@ -77,7 +94,8 @@ Port port_from(std::uint8_t number, const ibv_port_attr& attr) {
           .sm_lid = attr.sm_lid,
           .active_mtu = known_mtu ? std::optional(attr.active_mtu) : std::nullopt,
           .max_message = attr.max_msg_sz,
-          .needs_grh = ethernet || (attr.flags & IBV_QPF_GRH_REQUIRED) != 0};
+          .needs_grh = ethernet || (attr.flags & IBV_QPF_GRH_REQUIRED) != 0,
+          .pkeys = attr.pkey_tbl_len};
 }
 
 bool query_gids(ibv_context* context, std::vector<Port>& ports, std::size_t slots) {
@@ -93,8 +111,8 @@ bool query_gids(ibv_context* context, std::vector<Port>& ports, std::size_t slot
       if (entry.port_num != port.number || !is_filled(entry.gid, port)) continue;
       std::array<char, IF_NAMESIZE> netdev{};
       if (entry.ndev_ifindex != 0) if_indextoname(entry.ndev_ifindex, netdev.data());
-      port.gids.push_back({entry.gid_index, entry.gid,
-                           gid_type(port, iwarp, entry.gid_type == IBV_GID_TYPE_ROCE_V2), netdev.data()});
+      add_gid(port, {entry.gid_index, entry.gid,
+                     gid_type(port, iwarp, entry.gid_type == IBV_GID_TYPE_ROCE_V2), netdev.data()});
     }
     port.gids_complete = true;
   }
@@ -104,7 +122,7 @@ bool query_gids(ibv_context* context, std::vector<Port>& ports, std::size_t slot
 }  // namespace
 
 std::string_view name(GidType type) {
-  constexpr std::string_view kNames[] = {"ib", "roce_v1", "roce_v2", "iwarp"};
+  constexpr std::string_view kNames[] = {"any", "ib", "roce_v1", "roce_v2", "iwarp"};
   return kNames[static_cast<std::size_t>(type)];
 }
 
@@ -132,6 +150,11 @@ bool operator==(const ibv_gid& left, const ibv_gid& right) { return std::ranges:
 std::string to_text(const ibv_gid& gid) {
   std::array<char, INET6_ADDRSTRLEN> shown{};
   return inet_ntop(AF_INET6, gid.raw, shown.data(), shown.size());
+}
+
+const Port* find_port(const std::vector<Port>& ports, std::uint8_t number) {
+  const auto found = std::ranges::find(ports, number, &Port::number);
+  return found == ports.end() ? nullptr : &*found;
 }
 
 std::vector<Port> read_ports(const KernelDevice& device) {

@@ -13,8 +13,9 @@
 
 namespace rdmashim {
 
-enum class GidType : std::uint8_t { ib, roce_v1, roce_v2, iwarp };
-enum class LinkLayer : std::uint8_t { unknown, infiniband, ethernet };
+// These numbers are in endpoint descriptions, and in the C ABI.
+enum class GidType : std::uint8_t { ib = 1, roce_v1 = 2, roce_v2 = 3, iwarp = 4 };
+enum class LinkLayer : std::uint8_t { unknown = 0, infiniband = 1, ethernet = 2 };
 
 std::string_view name(GidType type);
 std::string_view name(LinkLayer link_layer);
@@ -43,20 +44,24 @@ struct Port {
   std::string rate;
   std::uint16_t lid = 0;
   std::uint16_t sm_lid = 0;
-  std::optional<ibv_mtu> active_mtu;  // this and the next two need a context
+  std::optional<ibv_mtu> active_mtu;  // this and the next three need a context
   std::optional<std::uint32_t> max_message = {};
   bool needs_grh = false;
+  std::uint16_t pkeys = 0;
   std::vector<Gid> gids;  // the filled slots
   bool gids_complete = false;
 
   bool active() const { return state == IBV_PORT_ACTIVE; }
   auto fields() {
-    return std::tie(number, state, link_layer, rate, lid, sm_lid, active_mtu, max_message, needs_grh, gids,
-                    gids_complete);
+    return std::tie(number, state, link_layer, rate, lid, sm_lid, active_mtu, max_message, needs_grh, pkeys,
+                    gids, gids_complete);
   }
 };
 
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
+
+// Null when there is none by that number.
+const Port* find_port(const std::vector<Port>& ports, std::uint8_t number);
 
 // With no context. A table has up to 1024 slots at a file each, so this stops at a long run of empty ones.
 std::vector<Port> read_ports(const KernelDevice& device);

@@ -7,6 +7,7 @@
 
 #include <cstdlib>
 
+#include "compat/exhaustion.hpp"
 #include "compat/files.hpp"
 
 namespace rdmashim {
@@ -32,7 +33,7 @@ bool is_node(const std::string& path, std::string_view number) {
 }
 
 Error cannot_open(const std::string& path, const Refusal& refusal) {
-  if (refusal.code != EACCES && refusal.code != EPERM) return refusal;
+  if (refusal.code != EACCES && refusal.code != EPERM) return explain_exhaustion(refusal, "");
   return Error("node_denied", text("this user may not open {}", path)).from(refusal);
 }
 

@@ -42,6 +42,9 @@ std::string byte_count(std::uint64_t bytes);
 // Control characters become '?', so that a name cannot drive a terminal.
 std::string printable(std::string_view words);
 
+// One word of a shell command, quoted if it has to be.
+std::string shell_word(std::string_view word);
+
 // The candidate that `word` is most likely a misspelling of.
 std::optional<std::string_view> closest(std::string_view word,
                                         const std::vector<std::string_view>& candidates);

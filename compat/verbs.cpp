@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "compat/exhaustion.hpp"
 #include "compat/files.hpp"
 
 namespace rdmashim {
@@ -63,15 +64,22 @@ Result<DeviceList> DeviceList::get() {
   return fail(list.error().code == ENOSYS ? Error("uverbs_missing").from(list.error()) : list.error());
 }
 
+Result<Owned<ibv_context>> open_context(ibv_device* device) {
+  auto context = own(verbs().open_device(device));
+  if (!context) return fail(why_unusable(device->name, explain_exhaustion(context.error(), device->name)));
+  return std::move(*context);
+}
+
 Result<Owned<ibv_context>> open_context(std::string_view device_name) {
   RDMASHIM_TRY(list, DeviceList::get());
   for (ibv_device* device : list.devices()) {
-    if (device->name != device_name) continue;
-    auto context = own(verbs().open_device(device));
-    if (!context) return fail(why_unusable(device_name, context.error()));
-    return std::move(*context);
+    if (device->name == device_name) return open_context(device);
   }
-  return fail(why_unusable(device_name, Error("no_provider", "libibverbs has no provider for this device")));
+  return fail(why_unlisted(device_name));
+}
+
+Error why_unlisted(std::string_view device_name) {
+  return why_unusable(device_name, Error("no_provider", "libibverbs has no provider for this device"));
 }
 
 Native<bool> query_device(ibv_context* context, ibv_device_attr_ex* attr, std::size_t size) {
@@ -93,6 +101,13 @@ Native<> query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attr
 Native<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex* attr) {
   if (attr->comp_mask != IBV_QP_INIT_ATTR_PD) return RDMASHIM_SLOT(context, create_qp_ex)(context, attr);
   return verbs().create_qp(attr->pd, reinterpret_cast<ibv_qp_init_attr*>(attr));
+}
+
+Native<ibv_qp_attr> query_qp(ibv_qp* qp) {
+  constexpr int kLegacyBits = (IBV_QP_DEST_QPN << 1) - 1;  // libibverbs refuses a query with any other
+  ibv_qp_attr attr{};
+  ibv_qp_init_attr unused{};
+  return verbs().query_qp(qp, &attr, kLegacyBits, &unused).map([&] { return attr; });
 }
 
 Native<> rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access,

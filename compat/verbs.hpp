@@ -26,6 +26,7 @@ struct Verbs {
   RDMASHIM_VERB(close_device, "1.1");
   RDMASHIM_VERB(query_device, "1.1");
   RDMASHIM_VERB(query_port, "1.1");
+  RDMASHIM_VERB(query_pkey, "1.1");
   RDMASHIM_VERB(alloc_pd, "1.1");
   RDMASHIM_VERB(dealloc_pd, "1.1");
   RDMASHIM_VERB(reg_mr, "1.1");
@@ -38,6 +39,8 @@ struct Verbs {
   RDMASHIM_VERB(resize_cq, "1.1");
   RDMASHIM_VERB(destroy_cq, "1.1");
   RDMASHIM_VERB(create_srq, "1.1");
+  RDMASHIM_VERB(modify_srq, "1.1");
+  RDMASHIM_VERB(query_srq, "1.1");
   RDMASHIM_VERB(destroy_srq, "1.1");
   RDMASHIM_VERB(create_qp, "1.1");
   RDMASHIM_VERB(qp_to_qp_ex, "1.6");
@@ -45,6 +48,20 @@ struct Verbs {
   RDMASHIM_VERB(query_qp, "1.1");
   RDMASHIM_VERB(destroy_qp, "1.1");
   RDMASHIM_VERB(query_ece, "1.10");
+  RDMASHIM_VERB(set_ece, "1.10");
+  RDMASHIM_VERB(attach_mcast, "1.1");
+  RDMASHIM_VERB(detach_mcast, "1.1");
+  RDMASHIM_VERB(create_ah, "1.1");
+  RDMASHIM_VERB(create_ah_from_wc, "1.1");
+  RDMASHIM_VERB(destroy_ah, "1.1");
+  RDMASHIM_VERB(create_comp_channel, "1.0");
+  RDMASHIM_VERB(destroy_comp_channel, "1.0");
+  RDMASHIM_VERB(get_cq_event, "1.1");
+  RDMASHIM_VERB(ack_cq_events, "1.1");
+  RDMASHIM_VERB(get_async_event, "1.1");
+  RDMASHIM_VERB(ack_async_event, "1.1");
+  RDMASHIM_VERB(fork_init, "1.1");
+  RDMASHIM_VERB(is_fork_initialized, "1.13");
   NativeCall<decltype(_ibv_query_gid_table)> query_gid_table{library, "_ibv_query_gid_table", "IBVERBS_1.11"};
 };
 
@@ -94,6 +111,8 @@ inline Native<> destroy(ibv_cq* cq) { return verbs().destroy_cq(cq); }
 inline Native<> destroy(ibv_cq_ex* cq) { return destroy(ibv_cq_ex_to_cq(cq)); }
 inline Native<> destroy(ibv_srq* srq) { return verbs().destroy_srq(srq); }
 inline Native<> destroy(ibv_qp* qp) { return verbs().destroy_qp(qp); }
+inline Native<> destroy(ibv_ah* ah) { return verbs().destroy_ah(ah); }
+inline Native<> destroy(ibv_comp_channel* channel) { return verbs().destroy_comp_channel(channel); }
 
 struct Destroy {
   template <class Object>
@@ -127,6 +146,10 @@ class DeviceList {
 
 // Opens a new context, or says why that device cannot be used.
 Result<Owned<ibv_context>> open_context(std::string_view device_name);
+Result<Owned<ibv_context>> open_context(ibv_device* device);
+
+// Why libibverbs leaves this device out of its list.
+Error why_unlisted(std::string_view device_name);
 
 // Zeroes the attributes first, which some releases leave undone. The value is false when only the older query
 // was answered, so that the extended fields are unknown.
@@ -135,6 +158,9 @@ Native<> query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attr
 
 // A request with nothing but a PD goes to the older call, which every provider has.
 Native<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex* attr);
+
+// Every attribute that a query can return.
+Native<ibv_qp_attr> query_qp(ibv_qp* qp);
 
 // Turns rereg_mr's own codes into a refusal. `outcome` is the enum ibv_rereg_mr_err_code, or 0.
 Native<> rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access,

@@ -11,9 +11,11 @@ int routability(const Gid& gid) {
 }
 
 const Gid* best_gid(const Port& port) {
-  const auto best = std::ranges::max_element(port.gids, {}, routability);
+  const auto best = std::ranges::max_element(port.gids, {}, [](const Gid& gid) { return routability(gid); });
   return best == port.gids.end() ? nullptr : &*best;
 }
+
+int routability(const Port& port) { return port.gids.empty() ? 0 : routability(*best_gid(port)); }
 
 Result<> check_usable(const Port& port, bool iwarp) {
   if (!port.active()) {
@@ -30,7 +32,7 @@ Result<> check_usable(const Port& port, bool iwarp) {
 Result<const Port*> best_port(std::span<const Port> ports, bool iwarp) {
   const auto rank = [&](const Port& port) {
     if (!check_usable(port, iwarp)) return port.active() ? -1 : -2;
-    return port.gids.empty() ? 0 : routability(*best_gid(port));
+    return routability(port);
   };
   const auto best = std::ranges::max_element(ports, {}, rank);
   if (best == ports.end()) return fail(Error("port_down", "the device has no port"));

@@ -13,6 +13,9 @@ namespace rdmashim {
 // first.
 int routability(const Gid& gid);
 
+// That of its best GID.
+int routability(const Port& port);
+
 // Null when the port has none.
 const Gid* best_gid(const Port& port);
 

@@ -35,7 +35,7 @@ Probe qp_type, qp_xrc, qp_wr_api, qp_ece;              // queues.cpp
 Probe cq_extended, cq_timestamp, cq_moderation, cq_resize, srq_basic;
 Probe mr_basic, mr_odp, mr_implicit_odp, mr_rereg, mr_iova, mr_dmabuf;  // memory.cpp
 Probe mr_relaxed_ordering, mr_advise, mw_type, dm_alloc;
-Probe op_transfer, op_send_inline, op_atomic, op_atomic_write, op_flush;  // traffic.cpp
+Probe op_transfer, op_send_inline, op_atomic, op_atomic_write, op_flush, op_odp_write;  // traffic.cpp
 }  // namespace probes
 
 namespace catalog {
@@ -79,6 +79,7 @@ inline constexpr FeatureRow kRows[] = {
   {"op.cmp_swap", traffic, op_atomic, "Atomic compare and swap", IBV_WR_ATOMIC_CMP_AND_SWP},
   {"op.atomic_write", traffic, op_atomic_write, "An 8-byte write that cannot tear"},
   {"op.flush", traffic, op_flush, "Flushing earlier writes to global visibility"},
+  {"op.odp_write", traffic, op_odp_write, "RDMA WRITE into the middle of an on-demand page"},
 
   {"qp_attr.state", objects, qp_attr_bit, {}, 0},
   {"qp_attr.cur_state", objects, qp_attr_bit, {}, 1},

@@ -117,6 +117,12 @@ Result<DeviceAttrs> query_device_attrs(Session& session) {
   return attrs;
 }
 
+void clear_field(const FeatureRow& feature, ibv_device_attr_ex& attr) {
+  for (const Member& member : members_of(feature)) {
+    std::memset(reinterpret_cast<std::byte*>(&attr) + member.offset, 0, member.size);
+  }
+}
+
 std::uint64_t reported_fields(const DeviceAttrs& truth, const ibv_device_attr_ex& given, std::size_t size) {
   std::uint64_t reported = 0;
   for (const FeatureRow& feature : catalog::kRows) {

@@ -11,6 +11,7 @@
 namespace rdmashim {
 
 class Session;
+struct FeatureRow;
 
 struct DeviceAttrs {
   ibv_device_attr_ex values;    // the kernel's where it reports a field, and the library's otherwise
@@ -18,6 +19,9 @@ struct DeviceAttrs {
 };
 
 Result<DeviceAttrs> query_device_attrs(Session& session);
+
+// Zeroes the field that a device_attr.* feature names.
+void clear_field(const FeatureRow& feature, ibv_device_attr_ex& attr);
 
 // The fields of `given`, `size` bytes long, that hold a reported value: bit N is the feature with number N.
 std::uint64_t reported_fields(const DeviceAttrs& truth, const ibv_device_attr_ex& given, std::size_t size);

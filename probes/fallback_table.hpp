@@ -24,9 +24,33 @@ struct FallbackRow {
 
 // clang-format off
 inline constexpr FallbackRow kFallbackRows[] = {
+  {"wr_api.emulate", Tier::exact, "qp.wr_api",
+   "Batches are checked, and then posted with ibv_post_send. If the queue fills in mid-batch, the error says how "
+   "many requests were posted"},
+  {"cq_extended.emulate", Tier::exact, "cq.extended",
+   "Extended polling runs over ibv_poll_cq, one completion at a time, so none is ever held back"},
   {"query.legacy", Tier::exact, "uverbs.ex.query_device",
    "Device, port and GID queries use the older calls or sysfs. Fields that these lack are marked as not reported"},
+  {"registration.legacy", Tier::exact, "mr.iova",
+   "When the iova is the virtual address, the older call registers the range"},
+  {"relaxed_ordering.drop", Tier::exact, "mr.relaxed_ordering",
+   "The region keeps strict ordering, which can be slower"},
+  {"advise.drop", Tier::exact, "mr.advise", "Pages are faulted in when first used, and not ahead of time"},
+  {"ece.skip", Tier::exact, "qp.ece", "Connecting goes on without enhanced connection options"},
+  {"odp.pin", Tier::named, "mr.odp",
+   "The range is pinned: all of it must be mapped, and it counts against memlock. Wrong for a program that remaps "
+   "the range while it is registered"},
+  {"rate_limit.pace", Tier::named, "qp_attr.rate_limit",
+   "The shim's posting calls hold the average rate of payload, answering \"retry\" rather than sleeping. Each post "
+   "still leaves at full speed"},
   {"rate_limit.drop", Tier::named, "qp_attr.rate_limit", "The QP has no rate limit"},
+  {"timestamp.software", Tier::named, "cq.timestamp",
+   "A completion's timestamp is the time when it was polled, in nanoseconds"},
+  {"cq_moderation.drop", Tier::named, "cq.moderation", "Completion events are not moderated, so there are more"},
+  {"limits.clamp", Tier::named, "",
+   "A queue that is over a limit is created at the limit. The caller must use the sizes that were granted"},
+  {"rereg.replace", Tier::named, "mr.rereg",
+   "A new region replaces the old one. Its keys differ, and both are pinned for a moment"},
 };
 // clang-format on
 

@@ -3,6 +3,7 @@
 #include "compat/process.hpp"
 #include "compat/qp_states.hpp"
 #include "probes/addressing.hpp"
+#include "probes/registrable.hpp"
 #include "probes/scratch_qp.hpp"
 #include "probes/session.hpp"
 
@@ -57,6 +58,15 @@ Limit max_message(Session& session) {
   return advertised("max_msg_sz", longest());
 }
 
+Limit max_registrable(Session& session) {
+  // What this process has pinned is its scratch page, and says nothing about the host.
+  const Registrable most = registrable(session.driver(), 0);
+  return {.name = "max_registrable",
+          .source = Source::computed,
+          .value = most.bytes,
+          .note = text("bound by {}", most.bound_by)};
+}
+
 Result<Limit> measure_inline(Session& session) {
   RDMASHIM_CHECK(session.require(Level::objects));
   RDMASHIM_CHECK(session.pd());
@@ -66,7 +76,10 @@ Result<Limit> measure_inline(Session& session) {
   }
   Limit limit{.name = "max_inline_data", .source = Source::measured};
   for (const auto& [type, creatable] : kQpTypes) {
-    if (type == IBV_QPT_XRC_RECV || session.verdict(creatable).state != State::supported) continue;
+    const Verdict& verdict = session.verdict(creatable);
+    // Another type's figure may stand for the device only when it has no RC.
+    if (type == IBV_QPT_RC && !conclusive(verdict.state)) return unstated(limit.name, verdict.evidence);
+    if (type == IBV_QPT_XRC_RECV || verdict.state != State::supported) continue;
     RDMASHIM_TRY(request, smallest_qp(session, type));
     RDMASHIM_TRY(most, find_inline_limit(request, static_cast<std::uint32_t>(limit.value.value_or(512))));
     if (!most) return unstated(limit.name, "the provider accepts any size");
@@ -102,13 +115,13 @@ std::vector<Limit> device_limits(Session& session) {
   const Result<Limit> inline_data = session.step("max_inline_data", [&] { return measure_inline(session); });
   std::vector<Limit> limits{inline_data ? *inline_data : not_found("max_inline_data", inline_data.error()),
                             advertised("max_mr_size", from_device(&ibv_device_attr::max_mr_size)),
-                            max_message(session)};
+                            max_message(session), max_registrable(session)};
   for (const auto& [limit, member] : kCounts) limits.push_back(advertised(limit, from_device(member)));
   return limits;
 }
 
 bool may_fail_qp_creation(Session& session) {
-  return !session.driver().fragile_qp_creation ||
+  return !session.driver().in_software ||
          session.verdict("uverbs.ioctl.qp.qp_create").state == State::supported;
 }
 

@@ -51,7 +51,7 @@ Result<Loopback> connect_loopback(Session& session, const LoopbackOptions& optio
   for (const auto& [qp, peer] : {std::pair(pair.sender.get(), pair.receiver.get()),
                                  std::pair(pair.receiver.get(), pair.sender.get())}) {
     ibv_qp_attr values = next_values({}, *peer, *port, attrs.values);
-    values.qp_access_flags = kUsualAccess | options.access;
+    values.qp_access_flags = (kUsualAccess | options.access) & ~unsigned{IBV_ACCESS_ON_DEMAND};
     values.rq_psn = values.sq_psn;
     // No timers. rxe's retransmit timer can race with destruction, and its RNR retries can lock up one CPU.
     values.timeout = values.rnr_retry = 0;

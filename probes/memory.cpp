@@ -136,7 +136,7 @@ Result<Verdict> probes::dm_alloc(Session& session, const FeatureRow&) {
   RDMASHIM_TRY(attrs, session.attrs());
   const auto alloc_dm = RDMASHIM_SLOT(context, alloc_dm);
   Trial trial(session);
-  trial.needs("uverbs.ioctl.dm.dm_alloc").needs(alloc_dm);
+  trial.needs(alloc_dm);
   trial.advertised(attrs.values.max_dm_size != 0, "device memory", "device_attr.max_dm_size");
   return trial.run(session.pd(), [&](ibv_pd*) {
     ibv_alloc_dm_attr smallest{.length = 64};

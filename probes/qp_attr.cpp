@@ -30,8 +30,7 @@ class Judge {
   Judge(Session& session, const QpSurvey& survey, unsigned bit)
       : session_(session), survey_(survey), bit_(bit), mask_(1U << bit) {
     const Driver& driver = session.driver();
-    const bool iwarp = session.context().value()->device->transport_type == IBV_TRANSPORT_IWARP;
-    known_ignored_ = (mask_ & (iwarp ? driver.ignores_on_iwarp : driver.ignores_on_roce)) != 0;
+    known_ignored_ = (mask_ & (survey.iwarp ? driver.ignores_on_iwarp : driver.ignores_on_roce)) != 0;
   }
 
   Verdict verdict() const {
@@ -55,8 +54,8 @@ class Judge {
     // Some drivers' queries leave the state out; the transitions that follow show that it was taken.
     if (seen.state != State::supported || mask_ == IBV_QP_STATE) return seen.state;
     const bool unchecked = mask_ > IBV_QP_DEST_QPN && takes_any_bit() && !pacing_advertised();
-    const bool no_effect =
-        known_ignored_ || seen.reads_back == false || (mask_ & kMeaninglessBits) != 0 || unchecked;
+    const bool no_effect = known_ignored_ || (seen.reads_back == false && !survey_.constant_query) ||
+                           (mask_ & kMeaninglessBits) != 0 || unchecked;
     return no_effect ? State::ignored : State::supported;
   }
 

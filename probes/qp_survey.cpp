@@ -32,15 +32,10 @@ constexpr std::uint32_t kStrayBits = IBV_QP_CAP | kRetiredMaskBits | kUndefinedM
 // Usually refused, and so offered alone. All other optional bits go in one request first.
 constexpr std::uint32_t kDoubtfulBits = kStrayBits | IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT;
 
-// The legacy query refuses newer bits.
-constexpr int kEveryAttribute = (IBV_QP_DEST_QPN << 1) - 1;
-
 template <class Visit>
 void for_each_bit(std::uint32_t mask, Visit visit) {
   for (; mask != 0; mask &= mask - 1) visit(static_cast<unsigned>(std::countr_zero(mask)));
 }
-
-bool is_answer(const Refusal& refusal) { return refusal.says_unsupported() || refusal.code == EINVAL; }
 
 class Walk {
  public:
@@ -85,15 +80,12 @@ class Walk {
     using namespace std::chrono_literals;
     const auto deadline = std::chrono::steady_clock::now() + 1s;
     do {
-      ibv_qp_init_attr unused{};
-      current_ = {};
-      queried_ = session_
-                     .step("querying a QP",
-                           [&]() -> Result<> {
-                             RDMASHIM_CHECK(verbs().query_qp(qp_.get(), &current_, kEveryAttribute, &unused));
-                             return {};
-                           })
-                     .has_value();
+      const auto queried = session_.step("querying a QP", [&]() -> Result<ibv_qp_attr> {
+        RDMASHIM_TRY(attr, query_qp(qp_.get()));
+        return attr;
+      });
+      queried_ = queried.has_value();
+      current_ = queried.value_or(ibv_qp_attr{});
       if (state_ != IBV_QPS_SQD || current_.sq_draining == 0) return;
       std::this_thread::sleep_for(100us);
     } while (std::chrono::steady_clock::now() < deadline);
@@ -101,7 +93,7 @@ class Walk {
 
   // The error is for what kept the question from being answered.
   Result<Native<>> modify(ibv_qp_state to, std::uint32_t required, std::uint32_t optional) {
-    if ((required & IBV_QP_AV) != 0) RDMASHIM_CHECK(check_usable(port_, session_.device().is_iwarp()));
+    if ((required & IBV_QP_AV) != 0) RDMASHIM_CHECK(check_usable(port_, survey_.iwarp));
     RDMASHIM_TRY(attrs, session_.attrs());
     asked_ = next_values(current_, *qp_, port_, attrs.values);
     asked_.qp_state = to;
@@ -112,7 +104,7 @@ class Walk {
       return Result<Native<>>(tl::in_place,
                               verbs().modify_qp(qp_.get(), &asked_, static_cast<int>(required | optional)));
     }));
-    if (!outcome && !is_answer(outcome.error())) return fail(outcome.error());
+    if (!outcome && !outcome.error().may_be_unsupported()) return fail(outcome.error());
     if (outcome) state_ = to;
     // Drivers trust CUR_STATE, and a refusal in the kernel may still have changed the QP.
     if (outcome || outcome.error().by.empty()) refresh();
@@ -139,6 +131,13 @@ class Walk {
     return modify(leg.to, rule(leg).required, optional);
   }
 
+  std::optional<bool> read_back(unsigned bit) const {
+    // Those iWARP drivers answer these with constants, which can equal what was set by chance.
+    constexpr std::uint32_t kConstants = IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU;
+    if (survey_.constant_query && (kConstants >> bit & 1) != 0) return false;
+    return reads_back(bit, asked_, current_);
+  }
+
   void record(std::vector<Observation>& into, Leg leg, std::uint32_t mask, const Result<Native<>>& outcome) {
     Observation seen{.type = type_, .from = leg.from, .to = leg.to, .state = State::supported};
     if (!outcome) {
@@ -151,7 +150,7 @@ class Walk {
     }
     for_each_bit(mask, [&](unsigned bit) {
       seen.bit = bit;
-      if (seen.state == State::supported && queried_) seen.reads_back = reads_back(bit, asked_, current_);
+      if (seen.state == State::supported && queried_) seen.reads_back = read_back(bit);
       into.push_back(seen);
     });
   }
@@ -236,12 +235,15 @@ class Walk {
 }  // namespace
 
 Result<QpSurvey> survey_qps(Session& session) {
-  RDMASHIM_CHECK(session.context());
+  RDMASHIM_TRY(context, session.context());
   RDMASHIM_TRY(ports, session.ports());
   if (ports.empty()) return fail(Error("port_down", "the device has no port"));
   // A port that is down still serves for the transitions that take no address.
-  const Port& port = *best_port(ports, session.device().is_iwarp()).value_or(&ports.front());
-  QpSurvey survey{.ethernet = port.link_layer == LinkLayer::ethernet};
+  const bool iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+  const Port& port = *best_port(ports, iwarp).value_or(&ports.front());
+  QpSurvey survey{.ethernet = port.link_layer == LinkLayer::ethernet,
+                  .iwarp = iwarp,
+                  .constant_query = iwarp && session.driver().ignores_on_iwarp != 0};
   std::uint32_t stray_bits = kStrayBits;
   for (const auto& [type, creatable] : kQpTypes) Walk(session, survey, port, type, stray_bits).run(creatable);
   return survey;

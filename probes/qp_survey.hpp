@@ -37,6 +37,8 @@ struct QpSurvey {
   std::vector<Verdict> obstacles;
   std::vector<RawRateLimit> raw_rate_limits;
   bool ethernet;
+  bool iwarp;
+  bool constant_query;  // so a value that does not read back may still have been applied
 };
 
 Result<QpSurvey> survey_qps(Session& session);

@@ -17,7 +17,13 @@ std::uint8_t read_depth(std::uint8_t current, int most) {
   return static_cast<std::uint8_t>(std::min(most, current == 2 ? 1 : 2));
 }
 
-bool same_destination(const ibv_ah_attr& asked, const ibv_ah_attr& got) {
+// No connection works without these two, and yet some drivers' queries leave them empty.
+std::optional<bool> same_access(unsigned asked, unsigned got) {
+  return got == 0 ? std::nullopt : std::optional((asked & ~got) == 0);
+}
+
+std::optional<bool> same_destination(const ibv_ah_attr& asked, const ibv_ah_attr& got) {
+  if (got.dlid == 0 && got.grh.dgid == ibv_gid{}) return std::nullopt;
   return asked.is_global != 0 ? asked.grh.dgid == got.grh.dgid : asked.dlid == got.dlid;
 }
 
@@ -40,7 +46,8 @@ ibv_qp_attr next_values(const ibv_qp_attr& current, const ibv_qp& qp, const Port
           .alt_ah_attr = address,
           .en_sqd_async_notify = 1,
           .max_rd_atomic = read_depth(current.max_rd_atomic, device.orig_attr.max_qp_init_rd_atom),
-          .max_dest_rd_atomic = read_depth(current.max_dest_rd_atomic, device.orig_attr.max_qp_rd_atom),
+          // Always the same: up to 5.10, rxe writes past its old array when this grows, even after RESET.
+          .max_dest_rd_atomic = static_cast<std::uint8_t>(std::min(device.orig_attr.max_qp_rd_atom, 1)),
           .min_rnr_timer = other_than(current.min_rnr_timer, 12, 13),
           .port_num = port.number,
           // Some firmware raises a shorter time-out to a minimum of its own.
@@ -56,7 +63,7 @@ std::optional<bool> reads_back(unsigned bit, const ibv_qp_attr& asked, const ibv
   switch (1U << bit) {
     // clang-format off
     case IBV_QP_STATE: return asked.qp_state == got.qp_state;
-    case IBV_QP_ACCESS_FLAGS: return (asked.qp_access_flags & ~got.qp_access_flags) == 0;
+    case IBV_QP_ACCESS_FLAGS: return same_access(asked.qp_access_flags, got.qp_access_flags);
     case IBV_QP_PKEY_INDEX: return asked.pkey_index == got.pkey_index;
     case IBV_QP_PORT: return asked.port_num == got.port_num;
     case IBV_QP_QKEY: return asked.qkey == got.qkey;

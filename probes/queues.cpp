@@ -99,7 +99,7 @@ Result<Verdict> probes::cq_moderation(Session& session, const FeatureRow&) {
   RDMASHIM_TRY(attrs, session.attrs());
   const auto modify_cq = RDMASHIM_SLOT(context, modify_cq);
   Trial trial(session);
-  trial.needs("uverbs.ex.modify_cq").needs(modify_cq);
+  trial.needs(modify_cq);
   trial.advertised(attrs.values.cq_mod_caps.max_cq_count != 0, "moderation", "device_attr.cq_mod_caps");
   return trial.run(session.cq(), [&](ibv_cq* cq) {
     ibv_modify_cq_attr least{.attr_mask = IBV_CQ_ATTR_MODERATE, .moderate = {.cq_count = 1, .cq_period = 1}};

@@ -1,6 +1,9 @@
 #include "probes/report_json.hpp"
 
 #define JSON_NO_IO
+#include <unistd.h>
+
+#include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "probes/fallback_table.hpp"
@@ -111,16 +114,24 @@ Json json(const Port& port) {
   return object.add("gids", list(port.gids)).add("gids_complete", port.gids_complete).done();
 }
 
-Json json(const Finding& finding) {
-  const Error& error = finding.error;
-  Object object(16);
-  object.add("reason", error.reason->id).add("severity", name(finding.severity));
+Object& add_error(Object& object, const Error& error) {
+  object.add("reason", error.reason->id);
   object.add("class", name(error.error_class())).add("layer", name(error.layer));
+  if (!error.refused_by.empty()) object.add("refused_by", error.refused_by.names());
   object.add_text("device", error.device).add_text("call", error.call).add_text("field", error.field);
   object.add_known("asked", error.asked).add_known("allowed", error.allowed);
   if (error.domain != Domain::none) object.add("domain", name(error.domain)).add("code", error.code);
   if (error.likely) object.add("likely", true);
-  return object.add("message", error.message).add("remedy", error.remedy).done();
+  return object.add("message", error.message).add("remedy", error.remedy);
+}
+
+Json json(const Finding& finding) {
+  return add_error(Object(16).add("severity", name(finding.severity)), finding.error).done();
+}
+
+// Host and device names are any bytes that the administrator chose.
+std::string dump(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 Json json(const DeviceReport& device) {
@@ -151,8 +162,13 @@ std::string to_json(const Report& report, bool indented) {
   Object object(5);
   object.add("schema", kSchema).add("level", name(report.level)).add("host", json(report.host));
   object.add("findings", list(all_findings(report))).add("devices", list(report.devices));
-  // Host and device names are any bytes that the administrator chose.
-  return object.done().dump(indented ? 2 : -1, ' ', false, Json::error_handler_t::replace) + "\n";
+  return dump(object.done(), indented ? 2 : -1);
+}
+
+std::string to_json_line(const Error& error, std::string_view fallback) {
+  Object object(20);
+  object.add("time", std::time(nullptr)).add("pid", getpid()).add_text("fallback", fallback);
+  return dump(add_error(object, error).done(), -1);
 }
 
 }  // namespace rdmashim

@@ -15,6 +15,13 @@ inline constexpr QpType kQpTypes[] = {{IBV_QPT_RC, "qp.rc"},        {IBV_QPT_UC,
                                       {IBV_QPT_UD, "qp.ud"},        {IBV_QPT_XRC_SEND, "qp.xrc"},
                                       {IBV_QPT_XRC_RECV, "qp.xrc"}, {IBV_QPT_RAW_PACKET, "qp.raw_packet"}};
 
+constexpr std::optional<Feature> feature_of(ibv_qp_type type) {
+  for (const QpType& known : kQpTypes) {
+    if (known.type == type) return known.feature;
+  }
+  return std::nullopt;
+}
+
 Result<ibv_qp_init_attr_ex> smallest_qp(Session& session, ibv_qp_type type);
 
 Native<Owned<ibv_qp>> create_scratch_qp(ibv_qp_init_attr_ex request);

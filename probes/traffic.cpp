@@ -85,7 +85,7 @@ class Exchange {
   Result<Verdict> judge(const Native<>& posted, const Expected& expected) const {
     if (!posted) {
       const Refusal& refusal = posted.error();
-      if (!refusal.says_unsupported() && refusal.code != EINVAL) return fail(refusal);
+      if (!refusal.may_be_unsupported()) return fail(refusal);
       return unsupported(refusal.by.empty() ? Layer::driver : refusal.by,
                          text("{} gave {}", refusal.call, errno_name(refusal.code)));
     }
@@ -186,6 +186,21 @@ Result<Verdict> probes::op_atomic_write(Session& session, const FeatureRow&) {
   return exchange.post_extended(
       [&](ibv_qp_ex* qp) { ibv_wr_atomic_write(qp, exchange.rkey(), exchange.remote_address(), &kOperand); },
       {.remote = kOperand});
+}
+
+// That a region registers shows little: rxe in 6.18 and 7.3 writes to the start of the page, whatever the
+// address.
+Result<Verdict> probes::op_odp_write(Session& session, const FeatureRow&) {
+  RDMASHIM_CHECK(session.require(Level::traffic));
+  RDMASHIM_TRY(attrs, session.attrs());
+  const bool claimed = (attrs.values.odp_caps.per_transport_caps.rc_odp_caps & IBV_ODP_SUPPORT_WRITE) != 0;
+  if (auto verdict =
+          Trial(session).advertised(claimed, "paging for writes", "device_attr.odp_caps").refuted())
+    return *verdict;
+  RDMASHIM_TRY(pair, connect(session, {.access = IBV_ACCESS_ON_DEMAND}));
+  Exchange exchange(pair);
+  return exchange.post(
+      {.opcode = IBV_WR_RDMA_WRITE, .wr = {.rdma = {exchange.remote_address(), exchange.rkey()}}}, {});
 }
 
 Result<Verdict> probes::op_flush(Session& session, const FeatureRow&) {

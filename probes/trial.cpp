@@ -58,7 +58,7 @@ Result<Verdict> Trial::judge(const std::function<Native<>()>& attempt) {
 
   const Refusal& refusal = outcome.error();
   // The request is the smallest valid one, so EINVAL is an answer too, though a less certain one.
-  if (!refusal.says_unsupported() && refusal.code != EINVAL) return without_attempt(refusal);
+  if (!refusal.may_be_unsupported()) return without_attempt(refusal);
   const bool likely = refusers_.empty() && refusal.code == EINVAL;
   Layers by = refusal.by;
   if (by.empty() && refused_in_user_space(attempt, refusal)) by = Layer::provider;

@@ -14,6 +14,7 @@ extern "C" {
 
 /* What every call returns: RDMASHIM_OK, or the class of the error. Outputs are set only on success. */
 typedef enum rdmashim_status {
+  RDMASHIM_EMPTY = -1, /* no completion or event yet. It is no error, and leaves the last error alone */
   RDMASHIM_OK = 0,
   RDMASHIM_ERR_UNSUPPORTED = 1, /* some layer lacks the feature */
   RDMASHIM_ERR_INVALID = 2,     /* the request is wrong */

@@ -1,0 +1,97 @@
+/* Choosing a port and an address, and connecting RC and UC queue pairs. Include <rdmashim/rdmashim.h> rather
+ * than this file. */
+#ifndef RDMASHIM_CONNECT_H
+#define RDMASHIM_CONNECT_H
+
+#include <rdmashim/device.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* What a port and its GID must be. A field that is zero or NULL asks for nothing. */
+typedef struct rdmashim_wish {
+  uint8_t port;
+  rdmashim_gid_type gid_type;
+  const char*
+      address; /* "192.0.2.1", "10.0.0.0/8"; "0.0.0.0/0" is any IPv4 address and "::/0" any IPv6 one */
+  const char* netdev;
+} rdmashim_wish;
+
+typedef struct rdmashim_port {
+  uint8_t number;
+  uint16_t lid;
+  enum ibv_mtu mtu;
+  rdmashim_gid gid;
+  char skipped[512]; /* the devices and ports that were passed over, and why */
+} rdmashim_port;
+
+RDMASHIM_API rdmashim_status rdmashim_choose_port_sized(rdmashim_device* device, const rdmashim_wish* wish,
+                                                        size_t wish_size, rdmashim_port* port,
+                                                        size_t port_size);
+
+/* The active port with the most routable GID that fits `wish`, which may be NULL. RoCE v2 goes before v1;
+ * then IPv4, global IPv6, and link-local addresses last. */
+static inline rdmashim_status rdmashim_choose_port(rdmashim_device* device, const rdmashim_wish* wish,
+                                                   rdmashim_port* port) {
+  return rdmashim_choose_port_sized(device, wish, sizeof *wish, port, sizeof *port);
+}
+
+/* One end of a connection, as bytes to send to the peer as they are. docs/connecting.md gives the format. */
+typedef struct rdmashim_endpoint {
+  uint8_t bytes[64];
+} rdmashim_endpoint;
+
+/* Start from RDMASHIM_CONNECT_DEFAULTS. The names are those of ibv_qp_attr. */
+typedef struct rdmashim_connect_options {
+  unsigned access;      /* what the peer may do; each region's own flags still apply */
+  enum ibv_mtu max_mtu; /* the most that this end offers */
+  uint16_t pkey_index;
+  uint8_t max_rd_atomic; /* the most that this end offers, in each direction */
+  uint8_t timeout;
+  uint8_t retry_cnt;
+  uint8_t rnr_retry; /* 7 is for ever */
+  uint8_t min_rnr_timer;
+  uint8_t sl;
+  uint8_t traffic_class;
+  uint8_t attempts; /* at resolving the peer's address, about a second each */
+  bool ece;         /* exchange enhanced connection options. Fallback: ece.skip */
+} rdmashim_connect_options;
+
+#define RDMASHIM_CONNECT_DEFAULTS                                                                            \
+  {                                                                                                          \
+    IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC, IBV_MTU_4096, 0, 16, 18, 7, \
+        6, 22, 0, 0, 3, false                                                                                \
+  }
+
+RDMASHIM_API rdmashim_status rdmashim_prepare_qp_sized(rdmashim_device* device, struct ibv_qp* qp,
+                                                       const rdmashim_port* port,
+                                                       const rdmashim_connect_options* options, size_t size,
+                                                       rdmashim_endpoint* local);
+RDMASHIM_API rdmashim_status rdmashim_connect_qp_sized(rdmashim_device* device, struct ibv_qp* qp,
+                                                       const rdmashim_endpoint* local, const void* remote,
+                                                       size_t remote_length,
+                                                       const rdmashim_connect_options* options, size_t size);
+
+/* Takes a QP to INIT, where receives can be posted, and describes it. `port` and `options` may be NULL. */
+static inline rdmashim_status rdmashim_prepare_qp(rdmashim_device* device, struct ibv_qp* qp,
+                                                  const rdmashim_port* port,
+                                                  const rdmashim_connect_options* options,
+                                                  rdmashim_endpoint* local) {
+  return rdmashim_prepare_qp_sized(device, qp, port, options, sizeof *options, local);
+}
+
+/* Takes a prepared QP to RTS, with the MTU and the read depth that both ends support. `remote` is the peer's
+ * description as it was received. The local GID is looked up again by its value. After a failure the QP keeps
+ * its posted receives, and the call may be made again. iWARP devices connect only through librdmacm. */
+static inline rdmashim_status rdmashim_connect_qp(rdmashim_device* device, struct ibv_qp* qp,
+                                                  const rdmashim_endpoint* local, const void* remote,
+                                                  size_t remote_length,
+                                                  const rdmashim_connect_options* options) {
+  return rdmashim_connect_qp_sized(device, qp, local, remote, remote_length, options, sizeof *options);
+}
+
+#ifdef __cplusplus
+}
+#endif
+#endif

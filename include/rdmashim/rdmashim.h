@@ -1,0 +1,25 @@
+/* rdmashim: feature probes, fallbacks and explained errors for RDMA verbs. C99.
+ *
+ * Calls are shaped like the verbs, and take and return the provider's own ibv_* objects, so a program can
+ * move over one call at a time. Each makes the native call first, and looks for a cause only when that has
+ * failed.
+ *
+ * Errors:    a call returns RDMASHIM_OK or an error class; rdmashim_last_error() has the rest.
+ * Threads:   any call may be made from any thread, except that nothing may use an object while it is
+ * destroyed. Ownership: an object belongs to the caller. It may be destroyed with plain verbs, unless its
+ * call says otherwise. Sizes:     structures that grow cross the ABI with their size. The inline calls supply
+ * it to the *_sized ones. Linking:   link only librdmashim. It loads libibverbs when first needed, and says
+ * so when there is none. */
+#ifndef RDMASHIM_H
+#define RDMASHIM_H
+
+#include <rdmashim/connect.h>
+#include <rdmashim/device.h>
+#include <rdmashim/error.h>
+#include <rdmashim/events.h>
+#include <rdmashim/memory.h>
+#include <rdmashim/poll.h>
+#include <rdmashim/post.h>
+#include <rdmashim/queues.h>
+
+#endif

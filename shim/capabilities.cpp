@@ -1,0 +1,80 @@
+#include "shim/capabilities.hpp"
+
+#include "compat/newer_verbs.hpp"
+
+namespace rdmashim {
+namespace {
+
+using Attr = ibv_device_attr_ex;
+
+void clear_flags(Attr& attr, std::uint64_t flags) {
+  attr.orig_attr.device_cap_flags &= ~static_cast<unsigned>(flags);
+  attr.device_cap_flags_ex &= ~flags;
+}
+
+struct Claim {
+  Feature feature;
+  void (*withdraw)(Attr&);
+};
+
+// clang-format off
+constexpr Claim kClaims[] = {
+  {"qp.xrc", [](Attr& attr) { clear_flags(attr, IBV_DEVICE_XRC); }},
+  {"cq.timestamp", [](Attr& attr) { attr.completion_timestamp_mask = attr.hca_core_clock = 0; }},
+  {"cq.moderation", [](Attr& attr) { attr.cq_mod_caps = {}; }},
+  {"srq.basic", [](Attr& attr) { attr.orig_attr.max_srq = 0; }},
+  {"mr.odp", [](Attr& attr) { attr.odp_caps = {}; attr.xrc_odp_caps = 0; }},
+  {"mr.implicit_odp", [](Attr& attr) { attr.odp_caps.general_caps &= ~std::uint64_t{IBV_ODP_SUPPORT_IMPLICIT}; }},
+  {"mw.type1", [](Attr& attr) { clear_flags(attr, IBV_DEVICE_MEM_WINDOW); }},
+  {"mw.type2", [](Attr& attr) { clear_flags(attr, IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B); }},
+  {"dm.alloc", [](Attr& attr) { attr.max_dm_size = 0; }},
+  {"op.fetch_add", [](Attr& attr) { attr.orig_attr.atomic_cap = IBV_ATOMIC_NONE; }},
+  {"op.cmp_swap", [](Attr& attr) { attr.orig_attr.atomic_cap = IBV_ATOMIC_NONE; }},
+  {"op.atomic_write", [](Attr& attr) { clear_flags(attr, newer::kDeviceAtomicWrite); }},
+  {"op.flush", [](Attr& attr) { clear_flags(attr, newer::kDeviceFlushGlobal | newer::kDeviceFlushPersistent); }},
+  {"qp_attr.rate_limit", [](Attr& attr) { attr.packet_pacing_caps = {}; }},
+};
+// clang-format on
+
+void withdraw(const Policy& policy, Attr& attr) {
+  for (const Claim& claim : kClaims) {
+    if (policy.withholds(claim.feature)) claim.withdraw(attr);
+  }
+  for (const Feature feature : Feature::all()) {
+    if (feature->probe == probes::device_attr && policy.withholds(feature)) clear_field(*feature, attr);
+  }
+}
+
+// Pinned memory serves every operation that the transport has. It can never stand in for implicit paging.
+void claim_paging(Attr& attr) {
+  constexpr std::uint32_t kDatagram = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+  const std::uint32_t atomics = attr.orig_attr.atomic_cap != IBV_ATOMIC_NONE ? IBV_ODP_SUPPORT_ATOMIC : 0;
+  attr.odp_caps = {IBV_ODP_SUPPORT,
+                   {kDatagram | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | atomics,
+                    kDatagram | IBV_ODP_SUPPORT_WRITE, kDatagram}};
+}
+
+void supply(const Policy& policy, Attr& attr) {
+  if (policy.permits("odp.pin") && (attr.odp_caps.general_caps & IBV_ODP_SUPPORT) == 0) claim_paging(attr);
+  if (policy.permits("timestamp.software") && attr.completion_timestamp_mask == 0) {
+    attr.completion_timestamp_mask = UINT64_MAX;
+    attr.hca_core_clock = 1'000'000;  // in kHz: one tick is a nanosecond
+  }
+  if (policy.permits("cq_moderation.drop") && attr.cq_mod_caps.max_cq_count == 0) {
+    attr.cq_mod_caps = {UINT16_MAX, UINT16_MAX};
+  }
+  const bool takes_a_rate = policy.permits("rate_limit.pace") || policy.permits("rate_limit.drop");
+  if (takes_a_rate && attr.packet_pacing_caps.supported_qpts == 0) {
+    attr.packet_pacing_caps = {
+        1, UINT32_MAX, 1U << IBV_QPT_RC | 1U << IBV_QPT_UC | 1U << IBV_QPT_UD | 1U << IBV_QPT_RAW_PACKET};
+  }
+}
+
+}  // namespace
+
+void apply_policy(const Policy& policy, ibv_device_attr_ex& attr) {
+  if (policy.withholds_any()) withdraw(policy, attr);
+  supply(policy, attr);
+}
+
+}  // namespace rdmashim

@@ -1,0 +1,204 @@
+// Taking an RC or UC QP from RESET to RTS.
+#include <random>
+#include <thread>
+
+#include "compat/qp_states.hpp"
+#include "probes/addressing.hpp"
+#include "shim/choose_port.hpp"
+#include "shim/endpoint.hpp"
+#include "shim/entry.hpp"
+#include "shim/explain/address.hpp"
+#include "shim/modify_qp.hpp"
+#include "shim/query.hpp"
+
+namespace rdmashim {
+namespace {
+
+using Options = rdmashim_connect_options;
+constexpr Options kDefaults = RDMASHIM_CONNECT_DEFAULTS;
+
+Result<> advance(Device& device, ibv_qp* qp, ibv_qp_state from, ibv_qp_attr attr) {
+  const TransitionRule rule = transition_rule(qp->qp_type, from, attr.qp_state).value();
+  return modify_qp(device, qp, &attr, IBV_QP_STATE | (from == attr.qp_state ? rule.optional : rule.required));
+}
+
+Result<> check_connectable(const Device& device, const ibv_qp& qp, ibv_qp_state earliest,
+                           ibv_qp_state latest) {
+  if (device.is_iwarp()) return fail(Error("needs_rdmacm"));
+  if (qp.qp_type != IBV_QPT_RC && qp.qp_type != IBV_QPT_UC) {
+    return fail(Error("bad_request", text("a QP of type {} has no connection", name(qp.qp_type)))
+                    .in("qp_type", qp.qp_type)
+                    .fix("use an RC or a UC QP"));
+  }
+  if (qp.state >= earliest && qp.state <= latest) return {};
+  return fail(Error("wrong_qp_state", text("the QP is in {}", name(qp.state)))
+                  .in("qp_state", qp.state)
+                  .fix("prepare a QP that is in RESET, and then connect it"));
+}
+
+// Drivers round a depth up to a power of two, which could pass what the other end serves.
+std::uint8_t depth(int device_limit, const Options& options) {
+  return std::bit_floor(static_cast<std::uint8_t>(std::clamp<int>(device_limit, 0, options.max_rd_atomic)));
+}
+
+Result<Endpoint> prepare(Device& device, ibv_qp* qp, const rdmashim_port& port, const Options& options) {
+  const ibv_device_attr limits = device.attrs().orig_attr;
+  ibv_port_attr link;
+  RDMASHIM_CHECK(explained(device, query_port(device.context(), port.number, &link, sizeof link)));
+  // A packet left over from an earlier QP with this number must not fit the new connection.
+  thread_local std::minstd_rand numbers(std::random_device{}());
+  Endpoint local{
+      .qp_type = qp->qp_type,
+      .port = port.number,
+      .gid_type = port.gid.type != RDMASHIM_GID_ANY ? static_cast<GidType>(port.gid.type) : GidType::ib,
+      .mtu = std::min(port.mtu, options.max_mtu),
+      .responder_depth = depth(limits.max_qp_rd_atom, options),
+      .initiator_depth = depth(limits.max_qp_init_rd_atom, options),
+      .needs_grh = (link.flags & IBV_QPF_GRH_REQUIRED) != 0,
+      .lid = port.lid,
+      .qp_number = qp->qp_num,
+      .psn = static_cast<std::uint32_t>(numbers() & 0xFFFFFF),
+      .gid = port.gid.gid};
+  if (auto fault = check_range("max_mtu", options.max_mtu, IBV_MTU_256, IBV_MTU_4096)) return fail(*fault);
+
+  unsigned access = options.access;
+  if (qp->qp_type == IBV_QPT_UC) access &= ~unsigned{IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC};
+  RDMASHIM_CHECK(advance(device, qp, qp->state,
+                         {.qp_state = IBV_QPS_INIT,
+                          .qp_access_flags = access,
+                          .pkey_index = options.pkey_index,
+                          .port_num = port.number}));
+  ibv_ece ece{};
+  local.has_ece = options.ece && device.attempt("qp.ece", verbs().query_ece, qp, &ece);
+  local.ece_vendor = ece.vendor_id;
+  local.ece_options = ece.options;
+  return local;
+}
+
+Result<> check_match(const ibv_qp& qp, const Endpoint& local, const Endpoint& remote) {
+  const auto mismatch = [](std::string_view field, std::string_view here, std::string_view there) {
+    return fail(
+        Error("endpoint_mismatch", text("this end is {}, and the peer is {}", here, there)).in(field));
+  };
+  if (local.qp_number != qp.qp_num) {
+    return fail(Error("bad_endpoint", text("the local description is of QP {}, and this is QP {}",
+                                           local.qp_number, qp.qp_num))
+                    .in("local")
+                    .fix("pass the description that preparing this QP gave, and then the peer's"));
+  }
+  if (local.qp_type != remote.qp_type) return mismatch("qp_type", name(local.qp_type), name(remote.qp_type));
+  if (local.gid_type != remote.gid_type)
+    return mismatch("gid_type", name(local.gid_type), name(remote.gid_type));
+  return {};
+}
+
+Result<> agree_on_ece(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoint& remote) {
+  ibv_ece theirs{.vendor_id = remote.ece_vendor, .options = remote.ece_options};
+  if (local.has_ece && (!remote.has_ece || remote.ece_vendor != local.ece_vendor)) {
+    return device.fall_back("ece.skip", [] {
+      return Error("not_supported", "the peer offers no ECE options of this vendor").by(Layer::fabric);
+    });
+  }
+  // Without options of our own, asking again gives the reason.
+  const Native<> done =
+      device.attempt("qp.ece", local.has_ece ? verbs().set_ece : verbs().query_ece, qp, &theirs);
+  if (done || !done.error().says_unsupported()) return explained(device, done);
+  return device.fall_back("ece.skip", [&] { return explain_lack(device, "qp.ece", done.error()); });
+}
+
+// A GID keeps its value, but not its index, when its address is removed and added again.
+Result<ibv_ah_attr> address_of_peer(Device& device, const Endpoint& local, const Endpoint& remote) {
+  RDMASHIM_TRY(ports, current_ports(device));
+  const Port* port = find_port(ports, local.port);
+  if (port == nullptr) return fail(no_such_port("port", local.port, ports.size()));
+  RDMASHIM_CHECK(check_usable(*port, false));
+  const auto source = std::ranges::find_if(
+      port->gids, [&](const Gid& gid) { return gid.value == local.gid && gid.type == local.gid_type; });
+  const bool other_subnet = local.gid.global.subnet_prefix != remote.gid.global.subnet_prefix;
+  const bool grh = port->needs_grh || remote.needs_grh || other_subnet;
+  if (source == port->gids.end() && grh) {
+    return fail(Error("no_address", text("port {} no longer has the GID {}; it has {}", local.port,
+                                         to_text(local.gid), list_gids(*port))));
+  }
+  return address_vector(*port, source != port->gids.end() ? &*source : nullptr, remote.gid, remote.lid, grh);
+}
+
+Result<> to_rtr(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoint& remote,
+                const Options& options) {
+  for (unsigned attempt = 1;; ++attempt) {
+    RDMASHIM_TRY(address, address_of_peer(device, local, remote));
+    address.sl = options.sl;
+    address.grh.traffic_class = options.traffic_class;
+    Result<> reached = advance(device, qp, IBV_QPS_INIT,
+                               {.qp_state = IBV_QPS_RTR,
+                                .path_mtu = std::min(local.mtu, remote.mtu),
+                                .rq_psn = remote.psn,
+                                .dest_qp_num = remote.qp_number,
+                                .ah_attr = address,
+                                .max_dest_rd_atomic = std::min(local.responder_depth, remote.initiator_depth),
+                                .min_rnr_timer = options.min_rnr_timer});
+    const bool may_pass = !reached && (reached.error().reason == "peer_unresolved" ||
+                                       reached.error().reason == "gid_slot_empty");
+    if (!may_pass || attempt >= options.attempts) return reached;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10 * attempt));
+  }
+}
+
+// For a second call, after the first got as far as RTR.
+Result<> check_same_peer(Device& device, ibv_qp* qp, const Endpoint& remote) {
+  const auto current = query_qp(qp);
+  if (!current) return fail(explain_common(device, current.error()));
+  if (current->dest_qp_num == remote.qp_number) return {};
+  return fail(
+      Error("wrong_qp_state", text("the QP is already in RTR, with QP {} as its peer", current->dest_qp_num))
+          .in("dest_qp_num", remote.qp_number, current->dest_qp_num)
+          .fix("reset the QP, and prepare it again"));
+}
+
+Result<> connect(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoint& remote,
+                 const Options& options) {
+  RDMASHIM_CHECK(check_match(*qp, local, remote));
+  if (qp->state == IBV_QPS_RTR) {
+    RDMASHIM_CHECK(check_same_peer(device, qp, remote));
+  } else {
+    if (options.ece) RDMASHIM_CHECK(agree_on_ece(device, qp, local, remote));
+    RDMASHIM_CHECK(to_rtr(device, qp, local, remote, options));
+  }
+  return advance(device, qp, IBV_QPS_RTR,
+                 {.qp_state = IBV_QPS_RTS,
+                  .sq_psn = local.psn,
+                  .max_rd_atomic = std::min(local.initiator_depth, remote.responder_depth),
+                  .timeout = options.timeout,
+                  .retry_cnt = options.retry_cnt,
+                  .rnr_retry = options.rnr_retry});
+}
+
+}  // namespace
+}  // namespace rdmashim
+
+using namespace rdmashim;
+
+rdmashim_status rdmashim_prepare_qp_sized(rdmashim_device* device, ibv_qp* qp, const rdmashim_port* port,
+                                          const rdmashim_connect_options* options, size_t size,
+                                          rdmashim_endpoint* local) {
+  return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(local)}, [&]() -> Result<> {
+    RDMASHIM_TRY(wanted, read_sized(options, size, kDefaults));
+    RDMASHIM_CHECK(check_connectable(*device, *qp, IBV_QPS_RESET, IBV_QPS_INIT));
+    RDMASHIM_TRY(through, port != nullptr ? *port : choose_port(*device, {}));
+    RDMASHIM_TRY(endpoint, prepare(*device, qp, through, wanted));
+    *local = encode(endpoint);
+    return {};
+  });
+}
+
+rdmashim_status rdmashim_connect_qp_sized(rdmashim_device* device, ibv_qp* qp, const rdmashim_endpoint* local,
+                                          const void* remote, size_t remote_length,
+                                          const rdmashim_connect_options* options, size_t size) {
+  return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(local), RDMASHIM_NEED(remote)}, [&]() -> Result<> {
+    RDMASHIM_TRY(wanted, read_sized(options, size, kDefaults));
+    RDMASHIM_TRY(here, decode(local->bytes, "local"));
+    RDMASHIM_TRY(there, decode({static_cast<const std::uint8_t*>(remote), remote_length}, "remote"));
+    RDMASHIM_CHECK(check_connectable(*device, *qp, IBV_QPS_INIT, IBV_QPS_RTR));
+    return connect(*device, qp, here, there, wanted);
+  });
+}

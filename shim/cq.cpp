@@ -1,0 +1,155 @@
+// Completion queues.
+#include "shim/entry.hpp"
+#include "shim/explain/queues.hpp"
+#include "shim/fallbacks/clamp.hpp"
+#include "shim/fallbacks/cq_extended.hpp"
+
+namespace rdmashim {
+namespace {
+
+using Request = Sized<ibv_cq_init_attr_ex>;
+
+struct Polled {
+  Owned<ibv_cq> cq;
+  std::unique_ptr<EmulatedCq> emulation;
+};
+
+auto lower_entries(std::uint32_t& entries) {
+  return [&entries](std::string_view field, std::uint32_t most) {
+    if (field == "cqe") entries = most;
+    return field == "cqe";
+  };
+}
+
+Result<Owned<ibv_cq>> create_plain(Device& device, const ibv_cq_init_attr_ex& request) {
+  auto cq = own(verbs().create_cq(device.context(), static_cast<int>(request.cqe), request.cq_context,
+                                  request.channel, static_cast<int>(request.comp_vector)));
+  if (!cq) return fail(explain_cq(device, request, cq.error()));
+  return std::move(*cq);
+}
+
+Native<Owned<ibv_cq>> create_natively(const Device& device, Request request) {
+  const Feature feature =
+      (request->wc_flags & kTimestampFlags) != 0 ? Feature("cq.timestamp") : "cq.extended";
+  return own(
+      device.attempt(feature, RDMASHIM_SLOT(device.context(), create_cq_ex), device.context(), request.get())
+          .map(ibv_cq_ex_to_cq));
+}
+
+Result<Polled> emulate(Result<Owned<ibv_cq>> cq, const ibv_cq_init_attr_ex& request) {
+  RDMASHIM_CHECK(cq);
+  auto emulation = std::make_unique<EmulatedCq>(cq->get(), request);
+  return Polled{std::move(*cq), std::move(emulation)};
+}
+
+Result<Polled> without_extended(Device& device, const Request& request, Refusal refusal) {
+  // With no flag for the kernel, libibverbs itself falls back to the older command.
+  if (refusal.by.empty()) refusal.by = Layer::provider;
+  return device.fall_back(
+      "cq_extended.emulate", [&] { return explain_lack(device, "cq.extended", refusal); },
+      [&] { return emulate(create_plain(device, *request), *request); });
+}
+
+Result<Polled> without_clock(Device& device, const Request& request, const Refusal& refusal) {
+  const auto cause = [&] { return explain_lack(device, "cq.timestamp", refusal, "wc_flags"); };
+  return device.fall_back("timestamp.software", cause, [&] {
+    Request unstamped = request;
+    unstamped->wc_flags &= ~kTimestampFlags;
+    auto native = create_natively(device, unstamped);
+    return native ? emulate(std::move(*native), *request) : without_extended(device, request, native.error());
+  });
+}
+
+bool has_timestamps(const ibv_cq_ex& cq, std::uint64_t wc_flags) {
+  return ((wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) == 0 || cq.read_completion_ts != nullptr) &&
+         ((wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK) == 0 ||
+          cq.read_completion_wallclock_ns != nullptr);
+}
+
+Result<Polled> create_extended(Device& device, const Request& request) {
+  auto native = create_natively(device, request);
+  const bool stamps = (request->wc_flags & kTimestampFlags) != 0;
+  // A provider fills only the readers that it has.
+  if (native && stamps && !has_timestamps(*reinterpret_cast<ibv_cq_ex*>(native->get()), request->wc_flags)) {
+    native = tl::unexpected(Refusal{"ibv_create_cq_ex", EOPNOTSUPP, Layer::provider});
+  }
+  if (native) return Polled{std::move(*native)};
+
+  const Refusal& refusal = native.error();
+  Error cause = explain_cq(device, *request, refusal);
+  const bool for_want_of_clock = stamps && cause.reason == "unexplained" && refusal.code == EINVAL &&
+                                 device.verdict("cq.timestamp").state == State::unsupported;
+  if (cause.error_class() != ErrorClass::unsupported && !for_want_of_clock) return fail(cause);
+  if (const std::string_view field = EmulatedCq::obstacle(*request); !field.empty()) {
+    cause.message += text("; {} asks for something that ibv_poll_cq cannot supply", field);
+    return fail(std::move(cause).in(field).fix(text("take the newer bits out of {}", field)));
+  }
+  return stamps ? without_clock(device, request, refusal) : without_extended(device, request, refusal);
+}
+
+}  // namespace
+}  // namespace rdmashim
+
+using namespace rdmashim;
+
+rdmashim_status rdmashim_create_cq(rdmashim_device* device, int entries, void* cq_context,
+                                   ibv_comp_channel* channel, int vector, ibv_cq** cq) {
+  return entry(device, {RDMASHIM_NEED(cq)}, [&]() -> Result<> {
+    ibv_cq_init_attr_ex request{static_cast<std::uint32_t>(entries), cq_context, channel,
+                                static_cast<std::uint32_t>(vector)};
+    RDMASHIM_TRY(made,
+                 create_within_limits(
+                     *device, [&] { return create_plain(*device, request); }, lower_entries(request.cqe)));
+    *cq = made.release();
+    return {};
+  });
+}
+
+rdmashim_status rdmashim_create_cq_ex_sized(rdmashim_device* device, const ibv_cq_init_attr_ex* attr,
+                                            size_t size, ibv_cq** cq, rdmashim_poller* poller) {
+  return entry(device, {RDMASHIM_NEED(attr), RDMASHIM_NEED(cq), RDMASHIM_NEED(poller)}, [&]() -> Result<> {
+    RDMASHIM_TRY(request, Request::from(attr, size));
+    RDMASHIM_TRY(
+        made, create_within_limits(
+                  *device, [&] { return create_extended(*device, request); }, lower_entries(request->cqe)));
+    ibv_cq_ex* face = made.emulation ? made.emulation->face() : reinterpret_cast<ibv_cq_ex*>(made.cq.get());
+    device->keep(made.cq.get(), std::move(made.emulation));
+    *poller = {face, device};
+    *cq = made.cq.release();
+    return {};
+  });
+}
+
+rdmashim_status rdmashim_resize_cq(rdmashim_device* device, ibv_cq* cq, int entries) {
+  return entry(device, {RDMASHIM_NEED(cq)}, [&] {
+    ibv_cq_init_attr_ex request{.cqe = static_cast<std::uint32_t>(entries)};
+    const auto resize = [&]() -> Result<> {
+      const Native<> resized =
+          device->attempt("cq.resize", verbs().resize_cq, cq, static_cast<int>(request.cqe));
+      if (resized) return {};
+      const Refusal& refusal = resized.error();
+      return fail(refusal.says_unsupported() ? explain_lack(*device, "cq.resize", refusal)
+                                             : explain_cq(*device, request, refusal));
+    };
+    return create_within_limits(*device, resize, lower_entries(request.cqe));
+  });
+}
+
+rdmashim_status rdmashim_moderate_cq(rdmashim_device* device, ibv_cq* cq, uint16_t count,
+                                     uint16_t period_us) {
+  return entry(device, {RDMASHIM_NEED(cq)}, [&]() -> Result<> {
+    ibv_modify_cq_attr attr{.attr_mask = IBV_CQ_ATTR_MODERATE, .moderate = {count, period_us}};
+    const Native<> moderated =
+        device->attempt("cq.moderation", RDMASHIM_SLOT(cq->context, modify_cq), cq, &attr);
+    if (moderated) return {};
+    const Refusal& refusal = moderated.error();
+    if (!is_lack_of(*device, "cq.moderation", refusal))
+      return fail(explain_moderation(*device, attr.moderate, refusal));
+    return device->fall_back("cq_moderation.drop",
+                             [&] { return explain_lack(*device, "cq.moderation", refusal); });
+  });
+}
+
+rdmashim_status rdmashim_destroy_cq(rdmashim_device* device, ibv_cq* cq) {
+  return destroy_entry(device, "cq", cq);
+}

@@ -1,0 +1,202 @@
+// Creating queue pairs, and the handles for posting to them.
+#include "compat/newer_verbs.hpp"
+#include "compat/qp_states.hpp"
+#include "probes/scratch_qp.hpp"
+#include "shim/entry.hpp"
+#include "shim/explain/queues.hpp"
+#include "shim/fallbacks/clamp.hpp"
+#include "shim/fallbacks/wr_api.hpp"
+
+namespace rdmashim {
+namespace {
+
+using Request = Sized<ibv_qp_init_attr_ex>;
+
+struct Operation {
+  std::uint64_t flag;
+  Feature feature;
+  std::uint64_t device_flags = 0;  // set where providers accept the operation on kernels that lack it
+};
+
+constexpr Operation kOperations[] = {
+    {IBV_QP_EX_WITH_SEND, "op.send"},
+    {IBV_QP_EX_WITH_SEND_WITH_IMM, "op.send_imm"},
+    {IBV_QP_EX_WITH_RDMA_WRITE, "op.rdma_write"},
+    {IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM, "op.rdma_write_imm"},
+    {IBV_QP_EX_WITH_RDMA_READ, "op.rdma_read"},
+    {IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, "op.fetch_add"},
+    {IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, "op.cmp_swap"},
+    {IBV_QP_EX_WITH_ATOMIC_WRITE, "op.atomic_write", newer::kDeviceAtomicWrite},
+    {newer::kQpWithFlush, "op.flush", newer::kDeviceFlushGlobal | newer::kDeviceFlushPersistent},
+};
+
+struct Made {
+  Owned<ibv_qp> qp;
+  ibv_qp_cap granted;
+  rdmashim_wr_ops* native_ops = nullptr;
+};
+
+std::uint64_t operations_in(const ibv_qp_init_attr_ex& request) {
+  return (request.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 ? request.send_ops_flags : 0;
+}
+
+Native<Made> create_natively(const Device& device, Request request) {
+  const bool extended = (request->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
+  const auto type = feature_of(request->qp_type);
+  if ((type && device.policy().withholds(*type)) || (extended && device.policy().withholds("qp.wr_api"))) {
+    return tl::unexpected(Device::withheld("ibv_create_qp"));
+  }
+  // An older library must not be given a bit that it does not know.
+  if (extended && verbs().qp_to_qp_ex.raw() == nullptr)
+    return tl::unexpected(Refusal{"ibv_qp_to_qp_ex", EOPNOTSUPP, Layer::library});
+  auto qp = own(create_qp(device.context(), request.get()));
+  if (!qp) return tl::unexpected(qp.error());
+  auto* ops = extended ? reinterpret_cast<rdmashim_wr_ops*>(verbs().qp_to_qp_ex.raw()(qp->get())) : nullptr;
+  if (extended && (ops == nullptr || ops->start == nullptr))
+    return tl::unexpected(Refusal{"ibv_qp_to_qp_ex", EOPNOTSUPP, Layer::provider});
+  return Made{std::move(*qp), request->cap, ops};
+}
+
+Error lacks_operation(Device& device, Feature feature, Layer by) {
+  Error error = explain_lack(device, feature, {"ibv_create_qp_ex", EOPNOTSUPP, by}, "send_ops_flags");
+  if (by == Layer::driver)
+    error.message = text("the device does not advertise {}, and nothing can stand in for it", feature->id);
+  return error;
+}
+
+Result<> check_operations(Device& device, std::uint64_t wanted) {
+  for (const auto& [flag, feature, device_flags] : kOperations) {
+    if ((wanted & flag) == 0) continue;
+    if (device.policy().withholds(feature)) return fail(lacks_operation(device, feature, Layer::host));
+    if (device_flags != 0 && !device.has_flags(device_flags)) {
+      return fail(lacks_operation(device, feature, Layer::driver));
+    }
+  }
+  return {};
+}
+
+Result<> check_emulable(Device& device, const ibv_qp_init_attr_ex& request, const Refusal& refusal) {
+  const std::uint64_t wanted = operations_in(request);
+  const std::uint64_t beyond = wanted & ~EmulatedSq::operations_of(request.qp_type);
+  const bool has_atomics = device.attrs().orig_attr.atomic_cap != IBV_ATOMIC_NONE;
+  for (const auto& [flag, feature, device_flags] : kOperations) {
+    if (device_flags != 0 && (beyond & flag) != 0)
+      return fail(explain_lack(device, feature, refusal, "send_ops_flags"));
+    const bool atomic = feature == "op.fetch_add" || feature == "op.cmp_swap";
+    if (atomic && (wanted & flag) != 0 && !has_atomics)
+      return fail(lacks_operation(device, feature, Layer::driver));
+  }
+  if (beyond == 0) return {};
+  return fail(Error("bad_opcode", text("send_ops_flags has {:#x}, which a QP of type {} cannot carry", beyond,
+                                       name(request.qp_type)))
+                  .from(refusal)
+                  .in("send_ops_flags", wanted, wanted & ~beyond));
+}
+
+// Providers refuse the extended operations in different ways. That they were the cause shows when the rest
+// works.
+Result<Made> create(Device& device, const Request& request) {
+  RDMASHIM_CHECK(check_operations(device, operations_in(*request)));
+  auto native = create_natively(device, request);
+  if (native) return std::move(*native);
+  const Refusal refusal = native.error();
+  const bool worth_retry =
+      refusal.says_unsupported() || (refusal.code == EINVAL && device.may_fail_qp_creation());
+  if ((request->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) == 0 || !worth_retry) {
+    return fail(explain_qp(device, *request, refusal));
+  }
+  Request classic = request;
+  classic->comp_mask &= ~std::uint32_t{IBV_QP_INIT_ATTR_SEND_OPS_FLAGS};
+  auto plain = create_natively(device, classic);
+  if (!plain) return fail(explain_qp(device, *classic, plain.error()));
+  RDMASHIM_CHECK(check_emulable(device, *request, refusal));
+  RDMASHIM_CHECK(
+      device.fall_back("wr_api.emulate", [&] { return explain_lack(device, "qp.wr_api", refusal); }));
+  return std::move(*plain);
+}
+
+bool lower_capacity(ibv_qp_cap& cap, std::string_view field, std::uint32_t most) {
+  const auto* found = std::ranges::find(kQpCapacities, field, &QpCapacity::field);
+  if (found != std::end(kQpCapacities)) cap.*found->member = most;
+  return found != std::end(kQpCapacities);
+}
+
+// A rate comes later than the handle, so a QP that may need pacing is given its gate from the start.
+bool may_need_pacing(Device& device, const ibv_qp_init_attr_ex& request) {
+  if (!device.policy().permits("rate_limit.pace")) return false;
+  if ((operations_in(request) & ~EmulatedSq::operations_of(request.qp_type)) != 0) return false;
+  const bool native =
+      request.qp_type < 32 && (device.attrs().packet_pacing_caps.supported_qpts >> request.qp_type & 1) != 0;
+  return !native || device.policy().withholds("qp_attr.rate_limit");
+}
+
+rdmashim_sq make_handle(rdmashim_device& device, const Made& made, const ibv_qp_init_attr_ex& granted) {
+  rdmashim_sq sq{made.native_ops, made.qp.get(), &device, granted.cap.max_send_sge,
+                 granted.cap.max_inline_data};
+  const bool gated = may_need_pacing(device, granted);
+  std::unique_ptr<EmulatedSq> emulation;
+  if (gated || (made.native_ops == nullptr && operations_in(granted) != 0)) {
+    emulation = std::make_unique<EmulatedSq>(made.qp.get(), granted, gated);
+    sq.private_wr = emulation->face();
+    if (gated) sq.private_post = emulation->gate();
+  }
+  if (sq.private_wr == nullptr) sq.private_wr = EmulatedSq::refusing_face();
+  device.keep(made.qp.get(), std::move(emulation));
+  return sq;
+}
+
+Result<> create_with_handle(rdmashim_device& device, Request request, ibv_qp_cap* granted, ibv_qp** qp,
+                            rdmashim_sq* sq) {
+  RDMASHIM_TRY(made, create_within_limits(
+                         device, [&] { return create(device, request); },
+                         [&](std::string_view field, std::uint32_t most) {
+                           return lower_capacity(request->cap, field, most);
+                         }));
+  request->cap = made.granted;
+  if (sq != nullptr) *sq = make_handle(device, made, *request);
+  if (sq == nullptr) device.keep(made.qp.get(), nullptr);
+  *granted = made.granted;
+  *qp = made.qp.release();
+  return {};
+}
+
+}  // namespace
+}  // namespace rdmashim
+
+using namespace rdmashim;
+
+rdmashim_status rdmashim_create_qp_ex_sized(rdmashim_device* device, ibv_qp_init_attr_ex* attr, size_t size,
+                                            ibv_qp** qp, rdmashim_sq* sq) {
+  return entry(device, {RDMASHIM_NEED(attr), RDMASHIM_NEED(qp)}, [&]() -> Result<> {
+    RDMASHIM_TRY(request, Request::from(attr, size));
+    // libibverbs follows this pointer before it checks anything.
+    if ((request->comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && request->pd == nullptr) {
+      return fail(Error("bad_request", "comp_mask has IBV_QP_INIT_ATTR_PD, but pd is NULL").in("pd"));
+    }
+    return create_with_handle(*device, request, &attr->cap, qp, sq);
+  });
+}
+
+rdmashim_status rdmashim_create_qp(rdmashim_device* device, ibv_pd* pd, ibv_qp_init_attr* attr, ibv_qp** qp,
+                                   rdmashim_sq* sq) {
+  return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(attr), RDMASHIM_NEED(qp)}, [&]() -> Result<> {
+    // The older request is a prefix of the newer one.
+    RDMASHIM_TRY(request, Request::from(reinterpret_cast<ibv_qp_init_attr_ex*>(attr),
+                                        offsetof(ibv_qp_init_attr_ex, comp_mask)));
+    request->comp_mask = IBV_QP_INIT_ATTR_PD;
+    request->pd = pd;
+    return create_with_handle(*device, request, &attr->cap, qp, sq);
+  });
+}
+
+rdmashim_status rdmashim_adopt_qp(rdmashim_device* device, ibv_qp* qp, rdmashim_sq* sq) {
+  return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(sq)}, [&]() -> Result<> {
+    const ibv_qp_cap cap = capacities_of(qp);
+    *sq = {EmulatedSq::refusing_face(), qp, device, cap.max_send_sge, cap.max_inline_data};
+    return {};
+  });
+}
+
+rdmashim_status rdmashim_destroy_qp(rdmashim_device* device, ibv_qp* qp) {
+  return destroy_entry(device, "qp", qp);
+}

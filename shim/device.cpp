@@ -1,0 +1,122 @@
+#include "shim/device.hpp"
+
+#include "probes/limits.hpp"
+#include "probes/session.hpp"
+
+namespace rdmashim {
+
+Device::Device(ibv_context* context, Owned<ibv_context> owner, const Policy& policy, Log log,
+               std::string skipped)
+    : context_(context),
+      owner_(std::move(owner)),
+      policy_(policy),
+      log_(std::move(log)),
+      skipped_(std::move(skipped)) {}
+
+Device::~Device() = default;
+
+// Nothing stays open between questions: a context counts against the cgroup, and delays the device's removal.
+template <class Question>
+auto Device::ask(Question question) {
+  const std::scoped_lock lock(facts_mutex_);
+  if (!session_) {
+    session_ = std::make_unique<Session>(KernelDevice{std::string(name()), context_->device->dev_name},
+                                         Level::context);
+  }
+  auto answer = question(*session_);
+  // Opening a context costs far more than all the questions that it can answer.
+  if (session_->holds_context()) {
+    for (const Feature feature : Feature::all()) session_->verdict(feature);
+  }
+  session_->release();
+  return answer;
+}
+
+Verdict Device::verdict(Feature feature) {
+  if (policy_.withholds(feature)) return unsupported(Layer::host, "the policy says to treat it as missing");
+  return probed_verdict(feature);
+}
+
+Verdict Device::probed_verdict(Feature feature) {
+  return ask([&](Session& session) { return session.verdict(feature); });
+}
+
+const Driver& Device::driver() {
+  return *ask([](Session& session) { return &session.driver(); });
+}
+
+bool Device::may_fail_qp_creation() { return ask(rdmashim::may_fail_qp_creation); }
+
+Result<DeviceAttrs> Device::probed_attrs() {
+  return ask([](Session& session) { return session.attrs(); });
+}
+
+ibv_device_attr_ex Device::attrs() {
+  const std::scoped_lock lock(facts_mutex_);
+  ibv_device_attr_ex queried;
+  if (!attrs_ && query_device(context_, &queried, sizeof queried)) attrs_ = queried;
+  return attrs_.value_or(ibv_device_attr_ex{});
+}
+
+bool Device::has_flags(std::uint64_t flags) {
+  const std::uint64_t given = attrs().device_cap_flags_ex;
+  return ((given != 0 ? given : probed_attrs().value_or(DeviceAttrs{}).values.device_cap_flags_ex) & flags) !=
+         0;
+}
+
+std::vector<Port> Device::ports() { return query_ports(context_).value_or(std::vector<Port>{}); }
+
+Error Device::offer(Fallback fallback, Error cause) const {
+  cause.remedy = policy_.forbids(fallback)
+                     ? text("stop forbidding {}, which would stand in", fallback->id)
+                     : text("allow {0} (RDMASHIM_ALLOW={0}). {1}", fallback->id, fallback->effect);
+  return cause;
+}
+
+void Device::record(Fallback fallback, const std::function<Error()>& cause) {
+  std::atomic<std::uint64_t>& count = counts_[fallback.index()];
+  if (count.load(std::memory_order_acquire) != 0) {
+    ++count;
+    return;
+  }
+  const Error why = cause().on(name());
+  {
+    const std::scoped_lock lock(mutex_);
+    if (count++ != 0) return;
+    causes_[fallback.index()] = why.headline();
+    order_taken_.push_back(fallback);
+  }
+  log_.write(why, fallback->id);
+}
+
+std::size_t Device::fallbacks_taken(std::span<rdmashim_fallback> taken) {
+  const std::scoped_lock lock(mutex_);
+  for (std::size_t i = 0; i < std::min(taken.size(), order_taken_.size()); ++i) {
+    const Fallback fallback = order_taken_[i];
+    taken[i] = {fallback->id.data(), causes_[fallback.index()].c_str(), counts_[fallback.index()]};
+  }
+  return order_taken_.size();
+}
+
+void Device::keep(const void* object, std::unique_ptr<FallbackState> state) {
+  if (!state) return static_cast<void>(take_state(object));
+  const std::scoped_lock lock(mutex_);
+  states_.insert_or_assign(object, std::move(state));
+  has_states_ = true;
+}
+
+FallbackState* Device::state_of(const void* object) {
+  if (!has_states_) return nullptr;
+  const std::scoped_lock lock(mutex_);
+  const auto found = states_.find(object);
+  return found == states_.end() ? nullptr : found->second.get();
+}
+
+std::unique_ptr<FallbackState> Device::take_state(const void* object) {
+  if (!has_states_) return nullptr;
+  const std::scoped_lock lock(mutex_);
+  auto node = states_.extract(object);
+  return node.empty() ? nullptr : std::move(node.mapped());
+}
+
+}  // namespace rdmashim

@@ -1,0 +1,111 @@
+// What stands behind an rdmashim_device. Thread-safe.
+#pragma once
+
+#include <rdmashim/rdmashim.h>
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "compat/ports.hpp"
+#include "compat/verbs.hpp"
+#include "probes/device_attr.hpp"
+#include "shim/log.hpp"
+#include "shim/policy.hpp"
+
+namespace rdmashim {
+
+// What a fallback keeps for one of the provider's objects.
+class FallbackState {
+ public:
+  virtual ~FallbackState() = default;
+};
+
+class Device {
+ public:
+  // `owner` is empty for an adopted context. `skipped` says which devices were passed over for this one.
+  Device(ibv_context* context, Owned<ibv_context> owner, const Policy& policy, Log log, std::string skipped);
+  ~Device();
+
+  ibv_context* context() const { return context_; }
+  std::string_view name() const { return context_->device->name; }
+  bool is_iwarp() const { return context_->device->transport_type == IBV_TRANSPORT_IWARP; }
+  const Policy& policy() const { return policy_; }
+  const Log& log() const { return log_; }
+  const std::string& skipped() const { return skipped_; }
+
+  // Facts, found when first needed. A successful call needs none unless its success could be false.
+  Verdict verdict(Feature feature);
+  Verdict probed_verdict(Feature feature);  // whatever the policy withholds
+  const Driver& driver();
+  bool may_fail_qp_creation();
+  Result<DeviceAttrs> probed_attrs();
+  // As this context's library gives them; all zeros when the query fails.
+  ibv_device_attr_ex attrs();
+  // Whether device_cap_flags_ex has any of these. An old library may not have asked the kernel.
+  bool has_flags(std::uint64_t flags);
+  // Never cached: links and addresses change.
+  std::vector<Port> ports();
+
+  // Makes the call, unless the policy withholds the feature.
+  template <class Call, class... Args>
+  auto attempt(Feature feature, const Call& call, Args... args) const -> decltype(call(args...)) {
+    if (policy_.withholds(feature)) return tl::unexpected(withheld(call.name()));
+    return call(args...);
+  }
+  static Refusal withheld(const char* call) { return {call, EOPNOTSUPP, Layer::host}; }
+
+  // Does `instead`, and records the fallback if that works. When the policy does not permit it, the error is
+  // the cause with a remedy that says so. The cause is worked out only when someone will read it.
+  template <class Instead>
+  auto fall_back(Fallback fallback, const std::function<Error()>& cause, Instead instead)
+      -> decltype(instead()) {
+    if (!policy_.permits(fallback)) return fail(offer(fallback, cause()));
+    auto outcome = instead();
+    if (outcome) record(fallback, cause);
+    return outcome;
+  }
+  // For a fallback that only leaves something undone.
+  Result<> fall_back(Fallback fallback, const std::function<Error()>& cause) {
+    return fall_back(fallback, cause, [] { return Result<>(); });
+  }
+  Error offer(Fallback fallback, Error cause) const;
+  void record(Fallback fallback, const std::function<Error()>& cause);
+  std::size_t fallbacks_taken(std::span<rdmashim_fallback> taken);
+
+  // With null, it only forgets what an earlier object at that address left behind.
+  void keep(const void* object, std::unique_ptr<FallbackState> state);
+  FallbackState* state_of(const void* object);
+  std::unique_ptr<FallbackState> take_state(const void* object);
+
+ private:
+  template <class Question>
+  auto ask(Question question);
+
+  ibv_context* context_;
+  Owned<ibv_context> owner_;
+  Policy policy_;
+  Log log_;
+  std::string skipped_;
+
+  std::mutex facts_mutex_;
+  std::unique_ptr<Session> session_;
+  std::optional<ibv_device_attr_ex> attrs_;
+
+  std::mutex mutex_;
+  std::array<std::atomic<std::uint64_t>, Fallback::kCount> counts_{};
+  std::array<std::string, Fallback::kCount> causes_;
+  std::vector<Fallback> order_taken_;
+  std::atomic<bool> has_states_ = false;
+  std::unordered_map<const void*, std::unique_ptr<FallbackState>> states_;
+};
+
+}  // namespace rdmashim
+
+struct rdmashim_device final : rdmashim::Device {
+  using Device::Device;
+};

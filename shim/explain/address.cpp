@@ -1,0 +1,124 @@
+#include "shim/explain/address.hpp"
+
+#include <algorithm>
+
+namespace rdmashim {
+namespace {
+
+constexpr unsigned kFastestRate = 24;  // the last of enum ibv_rate
+
+const Gid* find_gid(const Port& port, unsigned index) {
+  const auto found = std::ranges::find(port.gids, index, &Gid::index);
+  return found == port.gids.end() ? nullptr : &*found;
+}
+
+Fault check_families(const std::string& grh, const Gid& source, const ibv_gid& destination,
+                     const Port& port) {
+  const bool wanted = is_ipv4(destination);
+  if (port.link_layer != LinkLayer::ethernet || is_ipv4(source.value) == wanted) return std::nullopt;
+  const auto fits = std::ranges::find_if(
+      port.gids, [&](const Gid& gid) { return gid.type == source.type && is_ipv4(gid.value) == wanted; });
+  const char* family = wanted ? "IPv4" : "IPv6";
+  Error error("gid_family_mismatch", text("the peer {} is {}, but the source GID {} at index {} is not",
+                                          to_text(destination), family, to_text(source.value), source.index));
+  if (fits == port.gids.end()) {
+    return std::move(error)
+        .in(grh + "sgid_index", source.index)
+        .fix(text("give the port's network interface an {} address", family));
+  }
+  return std::move(error)
+      .in(grh + "sgid_index", source.index, fits->index)
+      .fix(text("use index {}, which is {}", fits->index, to_text(fits->value)));
+}
+
+Fault check_resolution(const std::string& grh, const Gid& source, const ibv_gid& destination, int code) {
+  const std::string from =
+      text("{} on {}", to_text(source.value), source.netdev.empty() ? "its interface" : source.netdev);
+  if (code == ETIMEDOUT || code == EHOSTUNREACH) {
+    return Error("peer_unresolved",
+                 text("{} did not answer address resolution from {}", to_text(destination), from))
+        .in(grh + "dgid");
+  }
+  if (code != ENETUNREACH) return std::nullopt;
+  return Error("no_route", text("there is no route to {} from {}", to_text(destination), from))
+      .in(grh + "dgid");
+}
+
+Fault check_grh(const std::string& grh, const ibv_global_route& route, const Port& port, int code) {
+  const Gid* source = find_gid(port, route.sgid_index);
+  const bool may_be_slot = code == ENODATA || code == EINVAL || code == ENOENT || code == ENODEV ||
+                           code == EAGAIN || code == EADDRNOTAVAIL;
+  if (source == nullptr && may_be_slot && port.gids_complete) {
+    return Error("gid_slot_empty", text("{}sgid_index is {}, an empty slot; port {} has {}", grh,
+                                        route.sgid_index, port.number, list_gids(port)))
+        .in(grh + "sgid_index", route.sgid_index);
+  }
+  if (source == nullptr) return std::nullopt;
+  if (route.dgid == ibv_gid{})
+    return Error("bad_request", text("{}dgid is all zeros", grh))
+        .in(grh + "dgid")
+        .fix("set it to the peer's GID");
+  return first_of(
+      {check_families(grh, *source, route.dgid, port), check_resolution(grh, *source, route.dgid, code)});
+}
+
+// Few drivers check these, so one that is out of range is only the likely cause.
+Fault check_narrow_fields(const std::string& prefix, const ibv_ah_attr& address) {
+  // No rate has the number 1.
+  Fault fault = first_of(
+      {check_range(prefix + "sl", address.sl, 0, 15),
+       check_range(prefix + "src_path_bits", address.src_path_bits, 0, 127),
+       address.static_rate != 0 ? check_range(prefix + "static_rate", address.static_rate, 2, kFastestRate)
+                                : std::nullopt,
+       address.is_global != 0 ? check_range(prefix + "grh.flow_label", address.grh.flow_label, 0, 0xFFFFF)
+                              : std::nullopt});
+  if (fault) fault->likely = true;
+  return fault;
+}
+
+}  // namespace
+
+Error no_such_port(std::string_view field, unsigned port, std::size_t count) {
+  return Error("bad_port",
+               text("{} is {}, and the device has {} port{}", field, port, count, count == 1 ? "" : "s"))
+      .in(field, port, count);
+}
+
+Fault check_pkey(std::string_view field, unsigned index, const Port& port) {
+  return port.pkeys != 0 ? check_range(field, index, 0, port.pkeys - 1U) : std::nullopt;
+}
+
+std::string list_gids(const Port& port) {
+  constexpr std::size_t kMost = 8;
+  std::vector<std::string> shown;
+  for (const Gid& gid : std::span(port.gids).first(std::min(kMost, port.gids.size()))) {
+    shown.push_back(text("{} ({}, {})", gid.index, to_text(gid.value), name(gid.type)));
+  }
+  if (port.gids.size() > kMost) shown.push_back(text("and {} more", port.gids.size() - kMost));
+  return shown.empty() ? "no GID" : join(shown);
+}
+
+Fault explain_address(std::string_view prefix, const ibv_ah_attr& address, const std::vector<Port>& ports,
+                      const Refusal& refusal) {
+  const std::string path(prefix);
+  const bool invalid = refusal.code == EINVAL;
+  const Port* port = find_port(ports, address.port_num);
+  if (port == nullptr)
+    return invalid && !ports.empty() ? Fault(no_such_port(path + "port_num", address.port_num, ports.size()))
+                                     : std::nullopt;
+  const bool iwarp = !port->gids.empty() && port->gids.front().type == GidType::iwarp;
+  if (iwarp) return std::nullopt;
+  if (address.is_global == 0 && port->needs_grh && invalid) {
+    const char* why = port->link_layer == LinkLayer::ethernet ? "RoCE needs a GRH and a source GID"
+                                                              : "this port needs a GRH";
+    return Error("grh_required",
+                 text("{}is_global is 0, but {}; port {} has {}", path, why, port->number, list_gids(*port)))
+        .in(path + "is_global", 0, 1);
+  }
+  if (address.is_global != 0) {
+    if (Fault fault = check_grh(path + "grh.", address.grh, *port, refusal.code)) return fault;
+  }
+  return invalid ? check_narrow_fields(path, address) : std::nullopt;
+}
+
+}  // namespace rdmashim

@@ -1,0 +1,18 @@
+// Why an address was refused.
+#pragma once
+
+#include "shim/explain/common.hpp"
+
+namespace rdmashim {
+
+Error no_such_port(std::string_view field, unsigned port, std::size_t count);
+Fault check_pkey(std::string_view field, unsigned index, const Port& port);
+
+// "1 (::ffff:192.0.2.1, roce_v2), 2 (...)"
+std::string list_gids(const Port& port);
+
+// `prefix` goes before the names of its fields: "ah_attr.".
+Fault explain_address(std::string_view prefix, const ibv_ah_attr& address, const std::vector<Port>& ports,
+                      const Refusal& refusal);
+
+}  // namespace rdmashim

@@ -1,0 +1,131 @@
+#include "shim/explain/common.hpp"
+
+#include <algorithm>
+
+#include "compat/exhaustion.hpp"
+#include "compat/files.hpp"
+#include "compat/process.hpp"
+
+namespace rdmashim {
+namespace {
+
+struct Holder {
+  std::string_view call;
+  std::string_view held_by;
+};
+
+constexpr Holder kHolders[] = {
+    {"ibv_dealloc_pd", "a QP, region, window, SRQ or address handle is still in the PD"},
+    {"ibv_destroy_cq", "a QP or SRQ still completes into the CQ"},
+    {"ibv_destroy_srq", "a QP still receives from the SRQ"},
+    {"ibv_destroy_qp", "the QP is still attached to a multicast group"},
+    {"ibv_dereg_mr", "a memory window is still bound to the region"},
+    {"ibv_destroy_comp_channel", "a CQ still reports to the channel"},
+};
+
+// The kernel tests the caller's credentials before it looks at the length, so an empty write asks only that.
+bool opened_under_other_credentials(const Device& device) {
+  return write(device.context()->cmd_fd, "", 0) < 0 && errno == EACCES;
+}
+
+// Hardware drivers pin their queues, and charge them like any registration.
+Fault check_queue_memory(const Refusal& refusal) {
+  const Memlock memlock = read_memlock();
+  const std::uint64_t pinned = pinned_bytes();
+  if (memlock.exempt || !memlock.soft || pinned + page_size() <= *memlock.soft) return std::nullopt;
+  if (refusal.code != (*memlock.soft == 0 ? EPERM : ENOMEM) ||
+      !std::string_view(refusal.call).starts_with("ibv_create"))
+    return std::nullopt;
+  return Error("memlock_exceeded",
+               text("the queue needs pinned memory, and {} of the memlock limit of {} is in use",
+                    byte_count(pinned), byte_count(*memlock.soft)))
+      .in("memlock", {}, memlock.soft)
+      .inferred();
+}
+
+Fault find_cause(Device& device, const Refusal& refusal) {
+  if (refusal.by.has(Layer::host)) return Error("feature_withheld");
+  if (refusal.code == EACCES && opened_under_other_credentials(device)) return Error("credentials_changed");
+  if (refusal.says_unsupported()) return std::nullopt;
+  if (!exists(device.context()->device->dev_path)) return Error("device_gone", "the device has been removed");
+  const auto* holder = std::ranges::find(kHolders, refusal.call, &Holder::call);
+  if (refusal.code == EBUSY && holder != std::end(kHolders))
+    return Error("object_in_use", std::string(holder->held_by));
+  const bool pins_queues = (refusal.code == ENOMEM || refusal.code == EPERM) && !device.driver().in_software;
+  return pins_queues ? check_queue_memory(refusal) : std::nullopt;
+}
+
+}  // namespace
+
+Fault check_range(std::string_view field, std::uint64_t value, std::uint64_t least, std::uint64_t most) {
+  if (value >= least && value <= most) return std::nullopt;
+  return Error("value_out_of_range", text("{} is {}, and must be from {} to {}", field, value, least, most))
+      .in(field, value, value < least ? least : most);
+}
+
+Fault check_limit(std::string_view field, std::uint64_t value, std::int64_t device_limit) {
+  const auto most = static_cast<std::uint32_t>(device_limit);
+  // A limit of 0 is one that the query did not give.
+  if (most == 0 || value <= most) return std::nullopt;
+  return Error("over_device_limit", text("{} is {}, the device allows {}", field, value, most))
+      .in(field, value, most)
+      .fix(text("ask for at most {}", most));
+}
+
+Fault first_of(std::initializer_list<Fault> checks) {
+  const Fault* found = std::ranges::find_if(checks, &Fault::has_value);
+  return found != checks.end() ? *found : std::nullopt;
+}
+
+Error explain_common(Device& device, const Refusal& refusal, std::string_view ruled_out) {
+  if (Fault cause = find_cause(device, refusal)) return std::move(*cause).from(refusal);
+  Error error = explain_exhaustion(refusal, device.name());
+  if (error.reason == "unexplained")
+    error.message = text("no cause was found for {}", errno_name(refusal.code));
+  const bool by_code_alone = error.reason == "unexplained" || error.reason == "out_of_resources" ||
+                             error.reason == "permission_denied";
+  if (by_code_alone && !ruled_out.empty()) error.message += text("; ruled out: {}", ruled_out);
+  return error;
+}
+
+bool is_lack_of(Device& device, Feature feature, const Refusal& refusal) {
+  return refusal.says_unsupported() ||
+         (refusal.code == EINVAL && device.verdict(feature).state == State::unsupported);
+}
+
+std::string upgrade_remedy(Layers layers) {
+  std::vector<std::string_view> parts;
+  if (layers.has(Layer::library) || layers.has(Layer::provider)) parts.emplace_back("an rdma-core");
+  if (layers.has(Layer::kernel)) parts.emplace_back("a kernel");
+  if (layers.has(Layer::driver)) parts.emplace_back("a device and driver");
+  return text("it needs {} with the feature; `rdmashim probe` asks every layer", join(parts, " and "));
+}
+
+Error explain_lack(Device& device, Feature feature, const Refusal& refusal, std::string_view field) {
+  if (device.policy().withholds(feature)) {
+    return Error("feature_withheld", text("the policy says to treat {} as missing", feature->id))
+        .from(refusal)
+        .by(Layer::host)
+        .in(field);
+  }
+  if (refusal.by.has(Layer::host)) return Error("feature_withheld").from(refusal).by(Layer::host).in(field);
+  const Verdict verdict = device.verdict(feature);
+  const bool seen = verdict.state == State::unsupported;
+  const Layers layers = refusal.by | (seen ? verdict.refused_by : Layers{});
+  std::string message = text("{} is not supported", feature->id);
+  if (seen) message += ": " + verdict.evidence;
+  if (!seen && !layers.empty()) message += text(" by the {}", name(layers.first()));
+  if (layers.empty())
+    return Error("not_supported", message + " by the provider or the driver")
+        .from(refusal)
+        .in(field)
+        .inferred();
+  return Error("not_supported", message).from(refusal).by(layers).in(field).fix(upgrade_remedy(layers));
+}
+
+Error explain_feature(Device& device, Feature feature, const Refusal& refusal) {
+  return is_lack_of(device, feature, refusal) ? explain_lack(device, feature, refusal)
+                                              : explain_common(device, refusal);
+}
+
+}  // namespace rdmashim

@@ -1,0 +1,170 @@
+#include "shim/explain/completion.hpp"
+
+#include <algorithm>
+
+#include "shim/explain/post.hpp"
+
+namespace rdmashim {
+namespace {
+
+// clang-format off
+constexpr WcStatusRow kStatuses[] = {
+  {"SUCCESS", "unexplained", "the request succeeded"},
+  {"LOC_LEN_ERR", "bad_length", "a message is longer than the receive posted for it, or than the port allows"},
+  {"LOC_QP_OP_ERR", "bad_request", "the device found the request inconsistent with its QP"},
+  {"LOC_EEC_OP_ERR", "unexplained", "an error of reliable datagrams, which no device has"},
+  {"LOC_PROT_ERR", "local_access_denied", "an lkey is wrong, is in another PD, does not cover its buffer, or lacks the access"},
+  {"WR_FLUSH_ERR", "request_flushed", "the request was flushed, because the QP was already in the error state"},
+  {"MW_BIND_ERR", "local_access_denied", "the window could not be bound: its region needs IBV_ACCESS_MW_BIND, the same PD, and the range"},
+  {"BAD_RESP_ERR", "peer_failed", "the peer's response did not fit the request"},
+  {"LOC_ACCESS_ERR", "local_access_denied", "the peer's write with immediate data was refused by the region here"},
+  {"REM_INV_REQ_ERR", "peer_rejected_request", "the peer found the request invalid"},
+  {"REM_ACCESS_ERR", "remote_access_denied", "the peer refused the rkey, the range or the access"},
+  {"REM_OP_ERR", "peer_failed", "the peer could not carry the request out"},
+  {"RETRY_EXC_ERR", "peer_not_answering", "the peer did not acknowledge the request"},
+  {"RNR_RETRY_EXC_ERR", "peer_not_ready", "the peer had no receive posted"},
+  {"LOC_RDD_VIOL_ERR", "unexplained", "an error of reliable datagrams, which no device has"},
+  {"REM_INV_RD_REQ_ERR", "unexplained", "an error of reliable datagrams, which no device has"},
+  {"REM_ABORT_ERR", "peer_failed", "the peer aborted the operation"},
+  {"INV_EECN_ERR", "unexplained", "an error of reliable datagrams, which no device has"},
+  {"INV_EEC_STATE_ERR", "unexplained", "an error of reliable datagrams, which no device has"},
+  {"FATAL_ERR", "queue_failed", "the device hit a fatal error"},
+  {"RESP_TIMEOUT_ERR", "peer_not_answering", "the response did not come in time"},
+  {"GENERAL_ERR", "unexplained", "the device gave no cause; the completion's vendor_err may"},
+  {"TM_ERR", "unexplained", "a tag-matching operation failed"},
+  {"TM_RNDV_INCOMPLETE", "unexplained", "a tag-matching rendezvous is left for software to finish"},
+};
+// clang-format on
+
+bool is_atomic(int opcode) {
+  return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+bool is_send(int opcode) {
+  return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_SEND_WITH_INV;
+}
+
+std::string_view remote_flag(int opcode) {
+  if (opcode == IBV_WR_RDMA_READ) return "IBV_ACCESS_REMOTE_READ";
+  if (is_atomic(opcode)) return "IBV_ACCESS_REMOTE_ATOMIC";
+  const bool writes =
+      opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM || opcode == IBV_WR_ATOMIC_WRITE;
+  return writes ? "IBV_ACCESS_REMOTE_WRITE" : "";
+}
+
+std::string both_ends(const CompletionFacts& facts, const ibv_qp_attr& attr) {
+  const ibv_ah_attr& path = attr.ah_attr;
+  std::string here = facts.port ? text("LID {}", facts.port->lid) : "its port";
+  if (facts.port && path.is_global != 0) {
+    const auto source = std::ranges::find(facts.port->gids, path.grh.sgid_index, &Gid::index);
+    here = source != facts.port->gids.end() ? to_text(source->value)
+                                            : text("GID index {}, which is now empty", path.grh.sgid_index);
+  }
+  return text("from QP {} at {} to QP {} at {}", facts.qp_number, here, attr.dest_qp_num,
+              path.is_global != 0 ? to_text(path.grh.dgid) : text("LID {}", path.dlid));
+}
+
+// A packet that is longer than the peer's MTU is refused as invalid, or dropped on the way.
+void add_mtu(Error& error, const CompletionFacts& facts, const ibv_qp_attr& attr) {
+  if (attr.path_mtu < IBV_MTU_256 || attr.path_mtu > IBV_MTU_4096) return;
+  const std::uint32_t bytes = mtu_bytes(attr.path_mtu);
+  if (!facts.port || !facts.port->active_mtu || attr.path_mtu <= *facts.port->active_mtu) {
+    error.message += text("; the path MTU here is {}, and the peer's must be the same", bytes);
+    return;
+  }
+  const std::uint32_t most = mtu_bytes(*facts.port->active_mtu);
+  error.message += text("; the path MTU is {}, above the port's MTU of {}", bytes, most);
+  error = std::move(error)
+              .in("path_mtu", bytes, most)
+              .fix("use the smaller of the two ports' MTUs at both ends")
+              .inferred();
+}
+
+void add_connection(Error& error, int status, int opcode, const CompletionFacts& facts,
+                    const ibv_qp_attr& attr) {
+  if (status == IBV_WC_RETRY_EXC_ERR) {
+    error.message +=
+        text(" {} (timeout {}, retry_cnt {})", both_ends(facts, attr), attr.timeout, attr.retry_cnt);
+    if (facts.port && !facts.port->active())
+      error.message += text("; port {} is not active", facts.port->number);
+  }
+  if (status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_REM_INV_REQ_ERR) add_mtu(error, facts, attr);
+  if (status == IBV_WC_RNR_RETRY_EXC_ERR) {
+    error.message += text(", and rnr_retry is {}", attr.rnr_retry);
+    error = std::move(error).in("rnr_retry", attr.rnr_retry);
+  }
+  if ((opcode == IBV_WR_RDMA_READ || is_atomic(opcode)) && attr.max_rd_atomic == 0 &&
+      status == IBV_WC_LOC_QP_OP_ERR) {
+    error.message += "; max_rd_atomic is 0, so this QP can issue no read or atomic";
+    error = std::move(error).in("max_rd_atomic", 0, 1);
+  }
+}
+
+void add_access(Error& error, int status, int opcode, bool iwarp) {
+  const bool denied =
+      status == IBV_WC_LOC_PROT_ERR || status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_REM_ACCESS_ERR;
+  if (denied && iwarp && opcode == IBV_WR_RDMA_READ) {
+    error.message +=
+        "; on iWARP the local buffer of a read needs IBV_ACCESS_REMOTE_WRITE, because the data arrives as a "
+        "write";
+    error.remedy = "register the local buffer with IBV_ACCESS_REMOTE_WRITE too; " + error.remedy;
+    error.likely = true;
+  }
+  const bool writes_here = opcode == RDMASHIM_OPCODE_RECV || opcode == IBV_WR_RDMA_READ || is_atomic(opcode);
+  if (status == IBV_WC_LOC_PROT_ERR && writes_here)
+    error.message += "; this operation needs IBV_ACCESS_LOCAL_WRITE";
+  if ((status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR) && !remote_flag(opcode).empty()) {
+    error.message += text("; the peer's region and its QP both need {}", remote_flag(opcode));
+  }
+}
+
+void add_length(Error& error, int status, int opcode, const CompletionFacts& facts) {
+  if (status == IBV_WC_REM_INV_REQ_ERR && is_send(opcode))
+    error.message += "; the receive posted there may be too short";
+  if (status == IBV_WC_REM_OP_ERR && is_send(opcode))
+    error.message += "; the receive posted there may have a bad lkey";
+  if (status != IBV_WC_LOC_LEN_ERR || opcode == RDMASHIM_OPCODE_UNKNOWN) return;
+  const bool datagram = facts.type == IBV_QPT_UD;
+  if (opcode == RDMASHIM_OPCODE_RECV) {
+    error.message = text("the message is longer than the receive posted for it{}",
+                         datagram ? ", whose first 40 bytes go to the GRH" : "");
+    return;
+  }
+  error.message = text("the message is longer than {} allows", datagram ? "a datagram" : "the port");
+  if (facts.port)
+    error.allowed =
+        datagram ? mtu_bytes(facts.port->active_mtu.value_or(IBV_MTU_256)) : facts.port->max_message;
+  error.remedy = "split the message";
+}
+
+}  // namespace
+
+std::span<const WcStatusRow> wc_statuses() { return kStatuses; }
+
+CompletionFacts completion_facts(Device& device, ibv_wc_status status, ibv_qp* qp) {
+  CompletionFacts facts{.iwarp = device.is_iwarp()};
+  // Flushed requests come by the queueful, and no fact adds to them.
+  if (qp == nullptr || status == IBV_WC_WR_FLUSH_ERR) return facts;
+  facts.type = qp->qp_type;
+  facts.qp_number = qp->qp_num;
+  const auto attr = facts.iwarp ? tl::unexpected(Refusal{}) : query_qp(qp);
+  if (!attr) return facts;
+  facts.attr = *attr;
+  const std::vector<Port> ports = device.ports();
+  if (const Port* port = find_port(ports, attr->port_num)) facts.port = *port;
+  return facts;
+}
+
+Error explain_completion(int status, int opcode, const CompletionFacts& facts) {
+  const bool known = status > 0 && static_cast<std::size_t>(status) < std::size(kStatuses);
+  Error error = known ? Error(kStatuses[status].reason, std::string(kStatuses[status].meaning))
+                      : Error("unexplained", text("{} is not a status that this release knows", status));
+  add_length(error, status, opcode, facts);
+  if (facts.attr && facts.type != IBV_QPT_UD) add_connection(error, status, opcode, facts, *facts.attr);
+  add_access(error, status, opcode, facts.iwarp);
+  error.call = opcode == RDMASHIM_OPCODE_UNKNOWN ? "completion" : "completion of " + opcode_name(opcode);
+  error.domain = Domain::wc_status;
+  error.code = status;
+  return error;
+}
+
+}  // namespace rdmashim

@@ -1,0 +1,289 @@
+#include "shim/explain/modify_qp.hpp"
+
+#include <bit>
+#include <cstring>
+
+#include "compat/qp_states.hpp"
+#include "shim/explain/address.hpp"
+
+namespace rdmashim {
+namespace {
+
+constexpr std::uint32_t kRate = IBV_QP_RATE_LIMIT;
+constexpr std::uint32_t kHighBits = kRetiredMaskBits | kUndefinedMaskBits;
+
+// The request may hold any number where an enum belongs.
+template <class Enum>
+std::uint32_t number_in(const Enum& field) {
+  std::uint32_t number = 0;
+  std::memcpy(&number, &field, sizeof number);
+  return number;
+}
+
+bool paces(const QpFacts& facts) {
+  return facts.type < 32 && (facts.device.packet_pacing_caps.supported_qpts >> facts.type & 1) != 0;
+}
+
+// The kernel drops the bits that belong to the other half of an XRC connection.
+std::uint32_t dropped_by_core(ibv_qp_type type) {
+  if (type == IBV_QPT_XRC_SEND) return IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  return type == IBV_QPT_XRC_RECV ? IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY : 0;
+}
+
+std::string next_states(ibv_qp_type type, ibv_qp_state from) {
+  std::vector<std::string_view> states;
+  for (int to = IBV_QPS_RESET; to <= IBV_QPS_ERR; ++to) {
+    if (transition_rule(type, from, static_cast<ibv_qp_state>(to)))
+      states.push_back(name(static_cast<ibv_qp_state>(to)));
+  }
+  return join(states);
+}
+
+Fault check_bits(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, std::uint32_t mask, bool paced) {
+  const std::string transition = text("{} on a QP of type {}", transition_name(from, to), name(type));
+  const auto rule = transition_rule(type, from, to);
+  if (!rule) {
+    const char* implied = (mask & IBV_QP_STATE) == 0 ? " (the mask has no STATE)" : "";
+    return Error("illegal_transition",
+                 text("there is no transition {}{}", transition_name(from, to), implied))
+        .in("qp_state", to)
+        .fix(text("from {} a QP can go to {}", name(from), next_states(type, from)));
+  }
+  const std::uint32_t rate = !paced || to == IBV_QPS_RTS || to == IBV_QPS_RTR ? kRate : 0;
+  const std::uint32_t allowed = IBV_QP_STATE | rule->required | rule->optional | dropped_by_core(type) | rate;
+  const std::uint32_t missing = rule->required & ~mask;
+  const std::uint32_t illegal = mask & ~allowed & ~kHighBits;
+  const std::string too_many = illegal != 0 ? "may not carry " + mask_names(illegal) : "";
+  if (missing != 0) {
+    return Error("mask_bits_missing", text("{} also needs {}{}{}", transition, mask_names(missing),
+                                           illegal != 0 ? ", and " : "", too_many))
+        .in("attr_mask", mask, (mask | missing) & ~illegal);
+  }
+  if (illegal == 0) return std::nullopt;
+  return Error("mask_bits_illegal", text("{} {}", transition, too_many))
+      .in("attr_mask", mask, mask & ~illegal);
+}
+
+Fault check_transition(const ibv_qp_attr& attr, std::uint32_t mask, const QpFacts& facts) {
+  const bool has_state = (mask & IBV_QP_STATE) != 0;
+  const bool has_current = (mask & IBV_QP_CUR_STATE) != 0;
+  if (Fault fault = first_of(
+          {has_state ? check_range("qp_state", number_in(attr.qp_state), 0, IBV_QPS_ERR) : std::nullopt,
+           has_current ? check_range("cur_qp_state", number_in(attr.cur_qp_state), 0, IBV_QPS_ERR)
+                       : std::nullopt})) {
+    return fault;
+  }
+  // Drivers take CUR_STATE on trust.
+  const ibv_qp_state from = has_current ? attr.cur_qp_state : facts.state;
+  const ibv_qp_state to = has_state ? attr.qp_state : from;
+  // iWARP drivers have no table, and nor have the QP types of a vendor's own.
+  if (facts.iwarp)
+    return has_state && to == IBV_QPS_RTS ? Fault(Error("needs_rdmacm").in("qp_state", to)) : std::nullopt;
+  if (facts.type == IBV_QPT_DRIVER) return std::nullopt;
+  Fault fault = check_bits(facts.type, from, to, mask, paces(facts));
+  if (fault && from != facts.state)
+    fault->message += text("; cur_qp_state says {}, but the QP is in {}", name(from), name(facts.state));
+  if (!fault && facts.draining && has_state && to != IBV_QPS_ERR) return Error("qp_draining");
+  return fault;
+}
+
+Fault check_ports(const ibv_qp_attr& attr, std::uint32_t mask, const QpFacts& facts) {
+  if (facts.ports.empty()) return std::nullopt;
+  const std::uint8_t number = (mask & IBV_QP_PORT) != 0 ? attr.port_num : facts.port;
+  const Port* port = find_port(facts.ports, number);
+  if (port == nullptr)
+    return (mask & IBV_QP_PORT) != 0 ? Fault(no_such_port("port_num", number, facts.ports.size()))
+                                     : std::nullopt;
+  if ((mask & IBV_QP_AV) != 0 && attr.ah_attr.port_num != number &&
+      find_port(facts.ports, attr.ah_attr.port_num) != nullptr) {
+    return Error("bad_port",
+                 text("ah_attr.port_num is {}, but the QP is on port {}", attr.ah_attr.port_num, number))
+        .in("ah_attr.port_num", attr.ah_attr.port_num, number)
+        .fix("use the QP's own port");
+  }
+  if ((mask & IBV_QP_ALT_PATH) != 0 && port->link_layer == LinkLayer::ethernet) {
+    return Error("mask_bits_unsupported", "ALT_PATH works only on InfiniBand ports")
+        .by(Layer::kernel)
+        .in("attr_mask", mask, mask & ~IBV_QP_ALT_PATH)
+        .fix("take out ALT_PATH");
+  }
+  if ((mask & IBV_QP_ALT_PATH) != 0 && attr.alt_port_num != attr.alt_ah_attr.port_num) {
+    return Error("bad_port", text("alt_port_num is {}, but alt_ah_attr.port_num is {}", attr.alt_port_num,
+                                  attr.alt_ah_attr.port_num))
+        .in("alt_port_num", attr.alt_port_num, attr.alt_ah_attr.port_num)
+        .fix("use one port in both");
+  }
+  return first_of(
+      {(mask & IBV_QP_PKEY_INDEX) != 0 ? check_pkey("pkey_index", attr.pkey_index, *port) : std::nullopt,
+       (mask & IBV_QP_ALT_PATH) != 0 ? check_pkey("alt_pkey_index", attr.alt_pkey_index, *port)
+                                     : std::nullopt});
+}
+
+Fault check_values(const ibv_qp_attr& attr, std::uint32_t mask, const QpFacts& facts) {
+  constexpr std::uint32_t k24Bits = 0xFFFFFF;
+  constexpr unsigned kAccess =
+      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  const ibv_device_attr& device = facts.device.orig_attr;
+  const ibv_packet_pacing_caps& pacing = facts.device.packet_pacing_caps;
+  const auto when = [&](std::uint32_t bit, Fault fault) {
+    return (mask & bit) != 0 ? std::move(fault) : std::nullopt;
+  };
+  // Most drivers let these through, so one that is out of range is only the likely cause.
+  const auto perhaps = [&](std::uint32_t bit, Fault fault) {
+    return when(bit, fault ? Fault(std::move(*fault).inferred()) : fault);
+  };
+  const auto access = (attr.qp_access_flags & ~kAccess) == 0
+                          ? Fault()
+                          : Error("bad_access_flags",
+                                  text("qp_access_flags has {:#x}, which are flags for regions or unknown",
+                                       attr.qp_access_flags & ~kAccess))
+                                .in("qp_access_flags", attr.qp_access_flags, attr.qp_access_flags & kAccess);
+  return first_of({
+      when(IBV_QP_PATH_MTU, check_range("path_mtu", number_in(attr.path_mtu), IBV_MTU_256, IBV_MTU_4096)),
+      when(IBV_QP_TIMEOUT, check_range("timeout", attr.timeout, 0, 31)),
+      when(IBV_QP_ALT_PATH, check_range("alt_timeout", attr.alt_timeout, 0, 31)),
+      when(IBV_QP_MAX_QP_RD_ATOMIC,
+           check_limit("max_rd_atomic", attr.max_rd_atomic, device.max_qp_init_rd_atom)),
+      when(IBV_QP_MAX_DEST_RD_ATOMIC,
+           check_limit("max_dest_rd_atomic", attr.max_dest_rd_atomic, device.max_qp_rd_atom)),
+      when(paces(facts) && attr.rate_limit != 0 ? kRate : 0,
+           check_range("rate_limit", attr.rate_limit, pacing.qp_rate_limit_min, pacing.qp_rate_limit_max)),
+      perhaps(IBV_QP_RETRY_CNT, check_range("retry_cnt", attr.retry_cnt, 0, 7)),
+      perhaps(IBV_QP_RNR_RETRY, check_range("rnr_retry", attr.rnr_retry, 0, 7)),
+      perhaps(IBV_QP_MIN_RNR_TIMER, check_range("min_rnr_timer", attr.min_rnr_timer, 0, 31)),
+      perhaps(IBV_QP_PATH_MIG_STATE,
+              check_range("path_mig_state", number_in(attr.path_mig_state), 0, IBV_MIG_ARMED)),
+      perhaps(IBV_QP_DEST_QPN, check_range("dest_qp_num", attr.dest_qp_num, 0, k24Bits)),
+      perhaps(IBV_QP_ACCESS_FLAGS, access),
+  });
+}
+
+// Some drivers hold the path to the port's present MTU, and others only to its largest.
+Fault check_mtu(const ibv_qp_attr& attr, std::uint32_t mask, const QpFacts& facts) {
+  const Port* port = find_port(facts.ports, facts.port);
+  if ((mask & IBV_QP_PATH_MTU) == 0 || port == nullptr || !port->active_mtu ||
+      attr.path_mtu <= *port->active_mtu)
+    return std::nullopt;
+  return Error("over_device_limit", text("path_mtu is {} bytes, and the port's MTU is {}",
+                                         mtu_bytes(attr.path_mtu), mtu_bytes(*port->active_mtu)))
+      .in("path_mtu", attr.path_mtu, *port->active_mtu)
+      .inferred();
+}
+
+QpFacts gather(Device& device, ibv_qp* qp) {
+  const auto current = query_qp(qp);
+  // Some iWARP drivers' queries leave the state out.
+  return {.type = qp->qp_type,
+          .state = current && !device.is_iwarp() ? current->qp_state : qp->state,
+          .port = current ? current->port_num : std::uint8_t{0},
+          .draining = current && current->qp_state == IBV_QPS_SQD && current->sq_draining != 0,
+          .iwarp = device.is_iwarp(),
+          .device = device.attrs(),
+          .ports = device.ports()};
+}
+
+Error rate_unsupported(Device& device, const ibv_qp& qp, const ibv_qp_attr& attr, const Refusal& refusal) {
+  const bool in_kernel = device.probed_verdict("qp_attr.rate_limit").state == State::unsupported;
+  Layers layers = refusal.by | (in_kernel ? Layer::kernel : Layers{});
+  if (layers.empty()) layers = Layer::driver;
+  std::string message = text("IBV_QP_RATE_LIMIT on this {} QP is refused by the {}", name(qp.qp_type),
+                             join(layers.names(), " and the "));
+  if (refusal.by.has(Layer::host)) message = "the policy says to treat qp_attr.rate_limit as missing";
+  return Error("rate_limit_unsupported", message).from(refusal).by(layers).in("rate_limit", attr.rate_limit);
+}
+
+// Bits 21 to 24 reach the kernel from every release but 13 to 15.0; none lets a higher one through.
+Error high_bits_unsupported(Device& device, std::uint32_t mask, const Refusal& refusal) {
+  const std::uint32_t bits = mask & kHighBits;
+  const auto in_core =
+      find_feature(probes::core_mask_bit, static_cast<unsigned>(std::countr_zero(bits))).value();
+  Layers layers = device.verdict(in_core).state == State::unsupported ? Layer::kernel : Layers{};
+  if (!refusal.by.empty()) layers |= Layer::library;
+  if (layers.empty()) layers = Layer::driver;
+  const bool old_library = layers == Layer::library && (bits & kUndefinedMaskBits) == 0;
+  return Error("mask_bits_unsupported",
+               text("{} is refused by the {}", mask_names(bits), join(layers.names(), " and the ")))
+      .from(refusal)
+      .by(layers)
+      .in("attr_mask", mask, mask & ~bits)
+      .fix(old_library
+               ? "upgrade rdma-core: releases 13 to 15.0 refuse these bits, and this kernel needs them"
+               : "take the bits out: they mean nothing to this kernel");
+}
+
+Error explain_unsupported(Device& device, const ibv_qp& qp, const ibv_qp_attr& attr, std::uint32_t mask,
+                          const Refusal& refusal) {
+  const std::uint32_t withheld = mask & device.policy().withheld_mask() & ~kRate;
+  if (withheld != 0) {
+    return explain_lack(
+        device, find_feature(probes::qp_attr_bit, static_cast<unsigned>(std::countr_zero(withheld))).value(),
+        refusal, "attr_mask");
+  }
+  if ((mask & kRate) != 0) return rate_unsupported(device, qp, attr, refusal);
+  if ((mask & kHighBits) != 0) return high_bits_unsupported(device, mask, refusal);
+  return Error("mask_bits_unsupported",
+               text("the request is not supported on a QP of type {}; its mask is {}", name(qp.qp_type),
+                    mask_names(mask)))
+      .from(refusal)
+      .by(refusal.by)
+      .in("attr_mask", mask)
+      .fix("`rdmashim probe` shows which bits this device takes");
+}
+
+}  // namespace
+
+Fault check_modify(const ibv_qp_attr& attr, std::uint32_t mask, const Refusal& refusal,
+                   const QpFacts& facts) {
+  if (refusal.code == EPERM && (mask & IBV_QP_QKEY) != 0 && attr.qkey >> 31 != 0) {
+    return Error("needs_net_raw",
+                 text("qkey is {:#x}: with the top bit set it is a controlled key, which needs CAP_NET_RAW",
+                      attr.qkey))
+        .in("qkey", attr.qkey, INT32_MAX);
+  }
+  const bool invalid = refusal.code == EINVAL;
+  if (Fault fault = invalid ? first_of({check_transition(attr, mask, facts), check_ports(attr, mask, facts)})
+                            : std::nullopt)
+    return fault;
+  const Fault address = (mask & IBV_QP_AV) != 0
+                            ? explain_address("ah_attr.", attr.ah_attr, facts.ports, refusal)
+                            : std::nullopt;
+  const Fault alternate = (mask & IBV_QP_ALT_PATH) != 0
+                              ? explain_address("alt_ah_attr.", attr.alt_ah_attr, facts.ports, refusal)
+                              : std::nullopt;
+  const Fault value = invalid ? check_values(attr, mask, facts) : std::nullopt;
+  const auto seen = [](const Fault& fault) { return fault && !fault->likely ? fault : std::nullopt; };
+  if (Fault fault = first_of({seen(address), seen(alternate), seen(value), value, address, alternate}))
+    return fault;
+  return invalid ? check_mtu(attr, mask, facts) : std::nullopt;
+}
+
+Error explain_modify_qp(Device& device, ibv_qp* qp, const ibv_qp_attr& attr, std::uint32_t mask,
+                        const Refusal& refusal) {
+  if (refusal.says_unsupported()) return explain_unsupported(device, *qp, attr, mask, refusal);
+  const QpFacts facts = gather(device, qp);
+  Fault fault = check_modify(attr, mask, refusal, facts);
+  // The kernel's table, and mlx5, answer EINVAL for a rate on a QP type that cannot have one.
+  const bool stray_rate = refusal.code == EINVAL && (mask & kRate) != 0 && !paces(facts);
+  if (fault && !(fault->likely && stray_rate)) return std::move(*fault).from(refusal);
+  if (stray_rate) return rate_unsupported(device, *qp, attr, refusal);
+  if (refusal.code == EINVAL && (mask & kHighBits) != 0)
+    return high_bits_unsupported(device, mask, refusal).inferred();
+  return explain_common(device, refusal,
+                        "the transition, the mask, each value's range, the device's limits and the address");
+}
+
+Error explain_multicast(Device& device, const ibv_qp& qp, const ibv_gid& gid, const Refusal& refusal) {
+  if (refusal.code != EINVAL) return explain_common(device, refusal);
+  if (qp.qp_type != IBV_QPT_UD && qp.qp_type != IBV_QPT_RAW_PACKET) {
+    return Error("bad_request", text("a QP of type {} cannot join a group", name(qp.qp_type)))
+        .from(refusal)
+        .in("qp_type", qp.qp_type)
+        .fix("use a UD QP");
+  }
+  const bool multicast = is_ipv4(gid) ? gid.raw[12] >> 4 == 0xE : gid.raw[0] == 0xFF;
+  if (!multicast && qp.qp_type == IBV_QPT_UD)
+    return Error("bad_request", text("{} is not a multicast GID", to_text(gid))).from(refusal).in("gid");
+  return explain_common(device, refusal, "the QP's type and the GID");
+}
+
+}  // namespace rdmashim

@@ -1,0 +1,258 @@
+#include "shim/explain/post.hpp"
+
+#include <cstring>
+
+#include "compat/qp_states.hpp"
+#include "shim/explain/queues.hpp"
+
+namespace rdmashim {
+namespace {
+
+using Kind = BatchFault::Kind;
+
+// ENOMEM, its negation, or a bare -1.
+bool may_be_full(const Refusal& refusal) { return refusal.code == ENOMEM || refusal.code == 0; }
+
+// Not every provider sets `bad`, so it is trusted only when it is in the chain.
+template <class Request>
+std::optional<std::size_t> index_in(const Request* chain, const Request* bad) {
+  std::size_t index = 0;
+  for (const Request* request = chain; request != nullptr; request = request->next, ++index) {
+    if (request == bad) return index;
+  }
+  return std::nullopt;
+}
+
+Error about(std::size_t index, Reason reason, std::string_view field, std::string_view what,
+            std::optional<std::uint64_t> asked = {}, std::optional<std::uint64_t> allowed = {}) {
+  return Error(reason, text("request {} {}", index, what))
+      .by(Layer::application)
+      .in(text("wr[{}].{}", index, field), asked, allowed);
+}
+
+// The faults are the same whether they are found after a provider's refusal or by the emulation before it.
+Error describe(const BatchFault& fault, ibv_qp_type type) {
+  const auto& [kind, index, asked, allowed] = fault;
+  switch (kind) {
+    case Kind::sges:
+      return about(index, "too_many_sges", "num_sge",
+                   text("has {} SGEs, the queue allows {}", asked, allowed), asked, allowed);
+    case Kind::inline_size:
+      return about(index, "inline_too_large", "length",
+                   text("has {} bytes of inline data, the QP allows {}", asked, allowed), asked, allowed)
+          .fix("send it from registered memory, or create the QP with a larger max_inline_data");
+    case Kind::not_inlinable:
+      return about(index, "bad_request", "send_flags",
+                   "cannot have inline data: only a send or a write can, and not beside SGEs");
+    case Kind::takes_no_data:
+      return about(index, "bad_request", "sg_list", "takes no data, or has its data already");
+    case Kind::no_operation:
+      return about(index, "bad_request", "opcode", "has a setter before any operation");
+    case Kind::no_address:
+      return about(index, "bad_request", type == IBV_QPT_UD ? "wr.ud.ah" : "qp_type.xrc.remote_srqn",
+                   "has no destination");
+    case Kind::atomic_address:
+      return about(index, "bad_atomic", "wr.atomic.remote_addr",
+                   text("is an atomic at {:#x}, which is not a multiple of 8", asked), asked);
+    case Kind::atomic_length:
+      return about(index, "bad_atomic", "length", "is an atomic with no room for its 8-byte result", {}, 8);
+    case Kind::tso_header:
+      return about(index, "inline_too_large", "tso.hdr_sz",
+                   text("has a header of {} bytes, the QP allows {}", asked, allowed), asked, allowed);
+    case Kind::too_long:
+      return Error("batch_too_large",
+                   text("the batch has more than the {} requests that the queue holds", allowed))
+          .in("requests", asked, allowed);
+    default:
+      return about(index, "bad_opcode", "opcode",
+                   text("has an operation that this {} QP was not created for", name(type)));
+  }
+}
+
+// enum ibv_qp_create_send_ops_flags has one bit for each opcode up to TSO.
+bool carries(ibv_qp_type type, unsigned opcode) {
+  return opcode > IBV_WR_TSO || type == IBV_QPT_DRIVER ||
+         (EmulatedSq::operations_of(type) >> opcode & 1) != 0;
+}
+
+Fault check_send(const SendQueue& queue, const ibv_send_wr& request, std::size_t index) {
+  const ibv_qp_type type = queue.qp->qp_type;
+  const auto found = [&](Kind kind, std::uint64_t asked = 0, std::uint64_t allowed = 0) {
+    return describe({kind, index, asked, allowed}, type);
+  };
+  const auto count = static_cast<std::uint32_t>(request.num_sge);
+  const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
+  if (count > queue.max_sge) return found(Kind::sges, count, queue.max_sge);
+  std::uint64_t length = 0;
+  for (const ibv_sge& piece : std::span(request.sg_list, request.sg_list != nullptr ? count : 0))
+    length += piece.length;
+  if (is_inline && length > queue.max_inline) return found(Kind::inline_size, length, queue.max_inline);
+  unsigned opcode = 0;
+  std::memcpy(&opcode, &request.opcode, sizeof opcode);
+  if (!carries(type, opcode) || opcode > IBV_WR_ATOMIC_WRITE) {
+    return about(
+        index, "bad_opcode", "opcode",
+        text("is {}, which a QP of type {} cannot carry", opcode_name(static_cast<int>(opcode)), name(type)),
+        opcode);
+  }
+  const bool atomic = opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+  if (atomic && request.wr.atomic.remote_addr % 8 != 0)
+    return found(Kind::atomic_address, request.wr.atomic.remote_addr);
+  if (atomic && length < 8) return found(Kind::atomic_length);
+  if (type == IBV_QPT_UD && request.wr.ud.ah == nullptr) return found(Kind::no_address);
+  return std::nullopt;
+}
+
+// What only the device's attributes or the QP's state can show. These take system calls.
+Fault check_send_deeply(Device& device, const SendQueue& queue, const ibv_send_wr& request,
+                        std::size_t index) {
+  const ibv_device_attr limits = device.attrs().orig_attr;
+  const bool atomic =
+      request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+  if (atomic && limits.atomic_cap == IBV_ATOMIC_NONE) {
+    return about(index, "not_supported", "opcode", "is an atomic, and the device advertises none",
+                 request.opcode)
+        .by(Layer::driver);
+  }
+  const bool reads = atomic || request.opcode == IBV_WR_RDMA_READ;
+  if (reads && (request.send_flags & IBV_SEND_INLINE) != 0)
+    return describe({Kind::not_inlinable, index}, queue.qp->qp_type);
+  if (request.opcode == IBV_WR_RDMA_READ && limits.max_sge_rd > 0 && request.num_sge > limits.max_sge_rd) {
+    return describe({Kind::sges, index, static_cast<std::uint64_t>(request.num_sge),
+                     static_cast<std::uint64_t>(limits.max_sge_rd)},
+                    queue.qp->qp_type)
+        .fix("a read may have only max_sge_rd SGEs: split it");
+  }
+  return std::nullopt;
+}
+
+Fault check_state(Device& device, ibv_qp* qp, ibv_qp_state earliest) {
+  // The connection manager moves an iWARP QP in the kernel, and not every query shows that.
+  const auto current = device.is_iwarp() ? tl::unexpected(Refusal{}) : query_qp(qp);
+  if (!current || (current->qp_state >= earliest && current->qp_state != IBV_QPS_ERR)) return std::nullopt;
+  return Error("wrong_qp_state", text("the QP is in {}", name(current->qp_state)))
+      .in("qp_state", current->qp_state, earliest);
+}
+
+Error queue_full(std::string_view queue, std::size_t posted, const Refusal& refusal) {
+  return Error("queue_full",
+               text("the {} is full; the {} requests before the refused one were posted", queue, posted))
+      .from(refusal)
+      .in("requests", {}, posted)
+      .inferred(refusal.code == 0);
+}
+
+Error otherwise(Device& device, ibv_qp* qp, ibv_qp_state earliest, const Refusal& refusal,
+                std::string_view ruled_out) {
+  Error common = explain_common(device, refusal, ruled_out);
+  if (qp == nullptr || common.reason != "unexplained") return common;
+  if (device.is_iwarp() && refusal.code == ENOTCONN)
+    return Error("wrong_qp_state", "the QP is not connected").from(refusal);
+  return check_state(device, qp, earliest).value_or(common).from(refusal);
+}
+
+}  // namespace
+
+std::string opcode_name(int opcode) {
+  constexpr std::string_view kNames[] = {"RDMA_WRITE",
+                                         "RDMA_WRITE_WITH_IMM",
+                                         "SEND",
+                                         "SEND_WITH_IMM",
+                                         "RDMA_READ",
+                                         "ATOMIC_CMP_AND_SWP",
+                                         "ATOMIC_FETCH_AND_ADD",
+                                         "LOCAL_INV",
+                                         "BIND_MW",
+                                         "SEND_WITH_INV",
+                                         "TSO",
+                                         "DRIVER1",
+                                         "opcode 12",
+                                         "opcode 13",
+                                         "FLUSH",
+                                         "ATOMIC_WRITE"};
+  if (opcode == RDMASHIM_OPCODE_RECV) return "receive";
+  return static_cast<std::size_t>(opcode) < std::size(kNames) ? std::string(kNames[opcode])
+                                                              : text("opcode {}", opcode);
+}
+
+Error explain_send(Device& device, const SendQueue& queue, const ibv_send_wr* chain, const ibv_send_wr* bad,
+                   const Refusal& refusal) {
+  if (chain == nullptr) return Error("bad_request", "the chain is NULL").from(refusal).in("wr");
+  const auto index = index_in(chain, bad);
+  // mlx5 answers too many SGEs and too much inline data with ENOMEM too, so the request is looked at first.
+  if (index && (may_be_full(refusal) || refusal.may_be_unsupported())) {
+    if (Fault fault = check_send(queue, *bad, *index)) return std::move(*fault).from(refusal);
+    if (may_be_full(refusal)) return queue_full("send queue", *index, refusal);
+    if (Fault fault = check_send_deeply(device, queue, *bad, *index)) return std::move(*fault).from(refusal);
+  }
+  Error error = otherwise(device, queue.qp, IBV_QPS_RTS, refusal,
+                          "the SGEs, the inline size, the opcode and the QP's state");
+  if (index && error.field.empty()) error.field = text("wr[{}]", *index);
+  return error;
+}
+
+Error explain_recv(Device& device, ibv_qp* qp, ibv_srq* srq, const ibv_recv_wr* chain, const ibv_recv_wr* bad,
+                   const Refusal& refusal) {
+  if (chain == nullptr) return Error("bad_request", "the chain is NULL").from(refusal).in("wr");
+  if (qp != nullptr && qp->srq != nullptr) {
+    return Error("bad_request", "the QP receives from an SRQ").from(refusal).in("qp").fix("post to the SRQ");
+  }
+  const auto index = index_in(chain, bad);
+  // One SGE fits any queue that has room, so the usual full queue costs no system call.
+  if (index && (bad->num_sge > 1 || bad->num_sge < 0 || !may_be_full(refusal))) {
+    ibv_srq_attr shared{.max_sge = UINT32_MAX};
+    if (srq != nullptr) static_cast<void>(verbs().query_srq(srq, &shared));
+    const std::uint32_t most = qp != nullptr ? capacities_of(qp).max_recv_sge : shared.max_sge;
+    const auto count = static_cast<std::uint32_t>(bad->num_sge);
+    if (count > most) return describe({Kind::sges, *index, count, most}, IBV_QPT_RC).from(refusal);
+  }
+  if (index && may_be_full(refusal))
+    return queue_full(qp != nullptr ? "receive queue" : "SRQ", *index, refusal);
+  return otherwise(device, qp, IBV_QPS_INIT, refusal, "the SGEs and the QP's state");
+}
+
+// A provider keeps no record of the request that it refused, and gives one code for all three causes.
+Error explain_native_batch(Device& device, const SendQueue& queue, const Refusal& refusal) {
+  if (!may_be_full(refusal) && refusal.code != ENOSPC)
+    return otherwise(device, queue.qp, IBV_QPS_RTS, refusal, "the QP's state");
+  return Error("queue_full", text("nothing was posted: the send queue is full, unless a request has more "
+                                  "than {} SGEs or {} inline bytes",
+                                  queue.max_sge, queue.max_inline))
+      .from(refusal)
+      .in("requests", {}, 0)
+      .inferred();
+}
+
+Error explain_emulated_batch(Device& device, ibv_qp& qp, const BatchFault& fault, const Refusal& refusal) {
+  if (fault.kind != Kind::provider) {
+    Error error = describe(fault, qp.qp_type).from(refusal);
+    error.message += "; nothing was posted";
+    return error;
+  }
+  Error error = may_be_full(refusal)
+                    ? Error("queue_full", "the send queue is full").from(refusal)
+                    : otherwise(device, &qp, IBV_QPS_RTS, refusal, "each request, and the QP's state");
+  error.message += text("; {} of the batch's {} requests were posted", fault.index, fault.asked);
+  return std::move(error).in("requests", fault.asked, fault.index);
+}
+
+Error explain_bind(Device& device, const ibv_qp& qp, const ibv_mw& mw, const ibv_mw_bind_info& info,
+                   const Refusal& refusal) {
+  const auto wrong = [&](std::string_view field, const char* what) {
+    return Error("bad_request", what).from(refusal).in(field);
+  };
+  if (mw.type != IBV_MW_TYPE_1) return wrong("mw", "only a window of type 1 is bound by this call");
+  if (info.mr == nullptr && (info.addr != 0 || info.length != 0))
+    return wrong("bind_info.mr", "a range is given with no region");
+  if (info.mr != nullptr && info.mr->pd != mw.pd)
+    return wrong("bind_info.mr", "the region and the window are in different PDs");
+  if (!carries(qp.qp_type, IBV_WR_BIND_MW))
+    return Error("bad_opcode", text("a QP of type {} cannot bind a window", name(qp.qp_type)))
+        .from(refusal)
+        .in("qp");
+  return may_be_full(refusal)
+             ? queue_full("send queue", 0, refusal)
+             : explain_common(device, refusal, "the window's type, its PD and the QP's type");
+}
+
+}  // namespace rdmashim

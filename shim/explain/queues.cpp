@@ -1,0 +1,193 @@
+#include "shim/explain/queues.hpp"
+
+#include "compat/qp_states.hpp"
+#include "probes/limits.hpp"
+#include "probes/scratch_qp.hpp"
+
+namespace rdmashim {
+namespace {
+
+// Providers and drivers answer a size that they cannot have with either.
+bool may_be_size(const Refusal& refusal) { return refusal.code == EINVAL || refusal.code == ENOMEM; }
+
+template <class Object>
+Fault check_member(std::string_view field, const Object* object, const Device& device, bool required) {
+  if (object == nullptr)
+    return required ? Fault(Error("bad_request", text("{} is NULL", field)).in(field)) : std::nullopt;
+  if (object->context == device.context()) return std::nullopt;
+  return Error("bad_request", text("{} belongs to another context", field))
+      .in(field)
+      .fix("create all of a QP's parts on one context");
+}
+
+Fault check_parts(const Device& device, const ibv_qp_init_attr_ex& request) {
+  if (!feature_of(request.qp_type) && request.qp_type != IBV_QPT_DRIVER) {
+    return Error("value_out_of_range",
+                 text("qp_type is {}, which is no QP type", static_cast<unsigned>(request.qp_type)))
+        .in("qp_type", request.qp_type);
+  }
+  const auto given = [&](std::uint32_t field) { return (request.comp_mask & field) != 0; };
+  if (request.qp_type == IBV_QPT_XRC_RECV)
+    return check_member("xrcd", given(IBV_QP_INIT_ATTR_XRCD) ? request.xrcd : nullptr, device, true);
+  const bool own_queues = !given(IBV_QP_INIT_ATTR_IND_TABLE);
+  return first_of(
+      {check_member("pd", given(IBV_QP_INIT_ATTR_PD) ? request.pd : nullptr, device, true),
+       check_member("send_cq", request.send_cq, device, own_queues),
+       check_member("recv_cq", request.recv_cq, device, own_queues && request.qp_type != IBV_QPT_XRC_SEND),
+       check_member("srq", request.srq, device, false)});
+}
+
+Fault check_capacities(const ibv_qp_init_attr_ex& request, const ibv_device_attr& limits) {
+  for (const auto& [field, member, limit, for_receiving] : kQpCapacities) {
+    if (limit == nullptr || (for_receiving && request.srq != nullptr)) continue;
+    if (Fault fault = check_limit(field, request.cap.*member, limits.*limit)) return fault;
+  }
+  return std::nullopt;
+}
+
+// The trial is made with the smallest queues, so that it does not take what the caller asked for many times
+// over.
+ibv_qp_init_attr_ex smallest_like(const ibv_qp_init_attr_ex& request) {
+  ibv_qp_init_attr_ex small = request;
+  small.comp_mask &= (IBV_QP_INIT_ATTR_SEND_OPS_FLAGS << 1) - 1;
+  for (const QpCapacity& capacity : kQpCapacities)
+    small.cap.*capacity.member = std::min(request.cap.*capacity.member, 1U);
+  return small;
+}
+
+Error inline_too_large(std::uint32_t asked, std::uint32_t most) {
+  return Error("inline_too_large", text("cap.max_inline_data is {}, the device allows {}", asked, most))
+      .in("cap.max_inline_data", asked, most);
+}
+
+Fault check_inline(Device& device, const ibv_qp_init_attr_ex& request) {
+  const std::uint32_t asked = request.cap.max_inline_data;
+  if (asked == 0 || (request.comp_mask & IBV_QP_INIT_ATTR_PD) == 0) return std::nullopt;
+  if (!device.may_fail_qp_creation()) {
+    // Old rxe takes 400 bytes, and siw 80.
+    if (asked <= (device.is_iwarp() ? 80 : 400)) return std::nullopt;
+    return Error(
+               "inline_too_large",
+               text("cap.max_inline_data is {}, and on this kernel it is not safe to find the limit by trial",
+                    asked))
+        .in("cap.max_inline_data", asked)
+        .fix("ask for less")
+        .inferred();
+  }
+  const auto most = find_inline_limit(smallest_like(request), std::min(asked, 512U)).value_or(std::nullopt);
+  return most && *most < asked ? Fault(inline_too_large(asked, *most)) : std::nullopt;
+}
+
+Fault check_combination(const ibv_qp_init_attr_ex& request, const Refusal& refusal) {
+  constexpr std::uint64_t kLarge = 1 << 20;  // bytes; any driver can allocate a smaller queue
+  const ibv_qp_cap& cap = request.cap;
+  const auto bytes = [](std::uint64_t depth, std::uint64_t payload) { return depth * (64 + payload); };
+  const std::uint64_t total =
+      bytes(cap.max_send_wr,
+            std::max<std::uint64_t>(cap.max_send_sge * sizeof(ibv_sge), cap.max_inline_data)) +
+      bytes(request.srq == nullptr ? cap.max_recv_wr : 0, cap.max_recv_sge * sizeof(ibv_sge));
+  if (total < kLarge) return std::nullopt;
+  return Error("queue_too_large",
+               text("{} sends of {} SGEs and {} receives of {} SGEs are each within the limits, but need {} "
+                    "MiB or more together",
+                    cap.max_send_wr, cap.max_send_sge, cap.max_recv_wr, cap.max_recv_sge, total >> 20))
+      .from(refusal)
+      .in("cap", total)
+      .inferred();
+}
+
+Error explain_qp_lack(Device& device, const ibv_qp_init_attr_ex& request, const Refusal& refusal) {
+  const auto type = feature_of(request.qp_type);
+  constexpr std::uint32_t kUsual = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD;
+  if (type && ((request.comp_mask & ~kUsual) == 0 || device.verdict(*type).state == State::unsupported)) {
+    return explain_lack(device, *type, refusal, "qp_type");
+  }
+  return Error("not_supported", text("a QP of type {} is not supported with what comp_mask {:#x} asks for",
+                                     name(request.qp_type), request.comp_mask))
+      .from(refusal)
+      .by(refusal.by)
+      .in("comp_mask", request.comp_mask);
+}
+
+}  // namespace
+
+ibv_qp_cap capacities_of(ibv_qp* qp) {
+  ibv_qp_cap cap = query_qp(qp).value_or(ibv_qp_attr{}).cap;
+  const bool answered = cap.max_send_wr != 0 || cap.max_recv_wr != 0;
+  for (const QpCapacity& capacity : kQpCapacities) {
+    if (!answered) cap.*capacity.member = UINT32_MAX;
+  }
+  return cap;
+}
+
+Error explain_cq(Device& device, const ibv_cq_init_attr_ex& request, const Refusal& refusal) {
+  const auto vectors = static_cast<std::uint64_t>(std::max(device.context()->num_comp_vectors, 1));
+  Fault fault = may_be_size(refusal)
+                    ? first_of({check_range("cqe", request.cqe, 1, INT32_MAX),
+                                check_limit("cqe", request.cqe, device.attrs().orig_attr.max_cqe),
+                                check_range("comp_vector", request.comp_vector, 0, vectors - 1)})
+                    : std::nullopt;
+  if (!fault && !refusal.says_unsupported()) fault = check_member("channel", request.channel, device, false);
+  return fault ? std::move(*fault).from(refusal)
+               : explain_common(device, refusal, "cqe, comp_vector and the channel");
+}
+
+Error explain_moderation(Device& device, const ibv_moderate_cq& request, const Refusal& refusal) {
+  const ibv_cq_moderation_caps limits = device.attrs().cq_mod_caps;
+  Fault fault = first_of({check_limit("cq_count", request.cq_count, limits.max_cq_count),
+                          check_limit("cq_period", request.cq_period, limits.max_cq_period)});
+  return fault && refusal.code == EINVAL ? std::move(*fault).from(refusal)
+                                         : explain_common(device, refusal, "the count and the period");
+}
+
+Error explain_qp(Device& device, const ibv_qp_init_attr_ex& request, const Refusal& refusal) {
+  if (refusal.code == EPERM && request.qp_type == IBV_QPT_RAW_PACKET) {
+    return Error("needs_net_raw", "a raw-packet QP needs CAP_NET_RAW")
+        .from(refusal)
+        .in("qp_type", request.qp_type);
+  }
+  if (Fault fault = refusal.by.has(Layer::host) ? std::nullopt : check_parts(device, request))
+    return std::move(*fault).from(refusal);
+  if (refusal.says_unsupported()) return explain_qp_lack(device, request, refusal);
+  Error common = explain_common(device, refusal, "the QP's type and parts, and each capacity");
+  if (!may_be_size(refusal) || common.reason == "device_gone") return common;
+
+  Fault fault = check_capacities(request, device.attrs().orig_attr);
+  if (!fault && refusal.code == EINVAL) fault = check_inline(device, request);
+  if (fault) return std::move(*fault).from(refusal);
+  const auto type = feature_of(request.qp_type);
+  if (type && is_lack_of(device, *type, refusal)) return explain_lack(device, *type, refusal, "qp_type");
+  return common.reason == "memlock_exceeded" ? common : check_combination(request, refusal).value_or(common);
+}
+
+Error explain_srq(Device& device, const ibv_srq_attr& request, const Refusal& refusal) {
+  const ibv_device_attr limits = device.attrs().orig_attr;
+  Fault fault = first_of({check_limit("attr.max_wr", request.max_wr, limits.max_srq_wr),
+                          check_limit("attr.max_sge", request.max_sge, limits.max_srq_sge),
+                          check_range("attr.max_wr", request.max_wr, 1, UINT32_MAX)});
+  return fault && may_be_size(refusal) ? std::move(*fault).from(refusal)
+                                       : explain_common(device, refusal, "max_wr and max_sge");
+}
+
+Error explain_srq_change(Device& device, ibv_srq* srq, const ibv_srq_attr& request, int mask,
+                         const Refusal& refusal) {
+  const ibv_device_attr limits = device.attrs().orig_attr;
+  const bool resizes = (mask & IBV_SRQ_MAX_WR) != 0;
+  if (resizes && refusal.may_be_unsupported() && (limits.device_cap_flags & IBV_DEVICE_SRQ_RESIZE) == 0) {
+    return Error("not_supported", "the device does not advertise that an SRQ can be resized")
+        .from(refusal)
+        .by(Layer::driver)
+        .in("max_wr")
+        .fix("create the SRQ at its largest size");
+  }
+  ibv_srq_attr current{};
+  const bool arms = (mask & IBV_SRQ_LIMIT) != 0 && verbs().query_srq(srq, &current);
+  Fault fault =
+      first_of({resizes ? check_limit("max_wr", request.max_wr, limits.max_srq_wr) : std::nullopt,
+                resizes ? check_range("max_wr", request.max_wr, 1, UINT32_MAX) : std::nullopt,
+                arms ? check_range("srq_limit", request.srq_limit, 0, current.max_wr) : std::nullopt});
+  return fault && may_be_size(refusal) ? std::move(*fault).from(refusal)
+                                       : explain_common(device, refusal, "max_wr and srq_limit");
+}
+
+}  // namespace rdmashim

@@ -1,0 +1,31 @@
+// Asking what a device has, and what has been made up for.
+#include "shim/entry.hpp"
+
+using namespace rdmashim;
+
+static_assert(static_cast<int>(State::unknown) == RDMASHIM_UNKNOWN &&
+              static_cast<int>(State::ignored) == RDMASHIM_IGNORED);
+
+rdmashim_status rdmashim_get_feature_sized(rdmashim_device* device, const char* id, rdmashim_feature* feature,
+                                           size_t size) {
+  return entry(device, {RDMASHIM_NEED(id), RDMASHIM_NEED(feature)}, [&]() -> Result<> {
+    RDMASHIM_TRY(asked, find_named<Feature>("feature", id));
+    const Verdict verdict = device->verdict(asked);
+    rdmashim_feature answer{.state = static_cast<rdmashim_state>(verdict.state),
+                            .refused_by = verdict.refused_by.bits(),
+                            .likely = verdict.likely};
+    if (verdict.needs_level) copy_text(answer.needs_level, name(*verdict.needs_level));
+    copy_text(answer.fallbacks, join(fallbacks_for(asked->id), ","));
+    copy_text(answer.evidence, verdict.evidence);
+    write_sized(feature, size, answer);
+    return {};
+  });
+}
+
+const char* rdmashim_state_name(rdmashim_state state) {
+  return static_cast<std::size_t>(state) < std::size(kStateNames) ? kStateNames[state].data() : "";
+}
+
+size_t rdmashim_fallbacks_taken(rdmashim_device* device, rdmashim_fallback* taken, size_t capacity) {
+  return device != nullptr ? device->fallbacks_taken({taken, taken != nullptr ? capacity : 0}) : 0;
+}

@@ -1,0 +1,42 @@
+// An Error as the C ABI shows it.
+#pragma once
+
+#include <rdmashim/error.h>
+
+#include <array>
+
+#include "compat/error.hpp"
+
+namespace rdmashim {
+
+// It owns its strings and has no destructor, so that a thread can keep one with nothing to run at its exit.
+class CError {
+ public:
+  void assign(const Error& error);
+  const rdmashim_error* get() const { return &view_; }
+
+ private:
+  rdmashim_error view_{.size = sizeof view_,
+                       .reason = "",
+                       .call = "",
+                       .device = "",
+                       .field = "",
+                       .message = "",
+                       .remedy = "",
+                       .text = ""};
+  std::array<char, 4096> strings_{};
+};
+
+// Makes it this thread's last error, and returns its class.
+rdmashim_status set_last_error(const Error& error);
+
+// The same for when no Error can be made.
+rdmashim_status set_out_of_memory();
+
+// Copies as much as fits, and ends it with a NUL.
+template <std::size_t kSize>
+void copy_text(char (&target)[kSize], std::string_view words) {
+  target[words.copy(target, kSize - 1)] = '\0';
+}
+
+}  // namespace rdmashim

@@ -1,0 +1,107 @@
+// Changing and querying queue pairs.
+#include "shim/modify_qp.hpp"
+
+#include "shim/entry.hpp"
+#include "shim/explain/modify_qp.hpp"
+#include "shim/fallbacks/wr_api.hpp"
+
+namespace rdmashim {
+namespace {
+
+Pacer* pacer_of(Device& device, const ibv_qp* qp) {
+  auto* emulation = dynamic_cast<EmulatedSq*>(device.state_of(qp));
+  return emulation != nullptr ? emulation->pacer() : nullptr;
+}
+
+// Every layer refuses a rate before it changes anything, so the rest of the request can be made again.
+Result<> without_rate_limit(Device& device, ibv_qp* qp, ibv_qp_attr* attr, std::uint32_t mask,
+                            const Error& cause) {
+  const Policy& policy = device.policy();
+  Pacer* pacer = pacer_of(device, qp);
+  if (pacer == nullptr && !policy.permits("rate_limit.drop")) {
+    if (!policy.permits("rate_limit.pace")) return fail(cause);
+    return fail(Error(cause).fix(
+        "rate_limit.pace needs a QP that was created with an rdmashim_sq, and without flush or "
+        "atomic write; or allow rate_limit.drop to go on with no limit"));
+  }
+  const std::uint32_t rest = mask & ~std::uint32_t{IBV_QP_RATE_LIMIT};
+  if (rest != 0) RDMASHIM_CHECK(modify_qp(device, qp, attr, rest));
+  if (pacer != nullptr) pacer->set_rate(attr->rate_limit);
+  device.record(pacer != nullptr ? Fallback("rate_limit.pace") : "rate_limit.drop", [&] { return cause; });
+  return {};
+}
+
+rdmashim_status ece_entry(Device* device, ibv_qp* qp, ibv_ece* ece,
+                          NativeCall<int(ibv_qp*, ibv_ece*)> Verbs::*call) {
+  return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(ece)}, [&]() -> Result<> {
+    const Native<> done = device->attempt("qp.ece", verbs().*call, qp, ece);
+    if (!done) return fail(explain_feature(*device, "qp.ece", done.error()));
+    return {};
+  });
+}
+
+rdmashim_status mcast_entry(Device* device, ibv_qp* qp, const ibv_gid* gid, std::uint16_t lid,
+                            decltype(Verbs::attach_mcast) Verbs::*call) {
+  return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(gid)}, [&]() -> Result<> {
+    const Native<> done = (verbs().*call)(qp, gid, lid);
+    if (!done) return fail(explain_multicast(*device, *qp, *gid, done.error()));
+    return {};
+  });
+}
+
+}  // namespace
+
+Result<> modify_qp(Device& device, ibv_qp* qp, ibv_qp_attr* attr, std::uint32_t mask) {
+  const Native<> modified = (mask & device.policy().withheld_mask()) != 0
+                                ? tl::unexpected(Device::withheld("ibv_modify_qp"))
+                                : verbs().modify_qp(qp, attr, static_cast<int>(mask));
+  if (modified) {
+    const bool reset = (mask & IBV_QP_STATE) != 0 && attr->qp_state == IBV_QPS_RESET;
+    Pacer* pacer = reset || (mask & IBV_QP_RATE_LIMIT) != 0 ? pacer_of(device, qp) : nullptr;
+    if (pacer != nullptr) pacer->set_rate(0);
+    return {};
+  }
+  const Error cause = explain_modify_qp(device, qp, *attr, mask, modified.error());
+  if (cause.reason != "rate_limit_unsupported") return fail(cause);
+  return without_rate_limit(device, qp, attr, mask, cause);
+}
+
+}  // namespace rdmashim
+
+using namespace rdmashim;
+
+rdmashim_status rdmashim_modify_qp_sized(rdmashim_device* device, ibv_qp* qp, const ibv_qp_attr* attr,
+                                         size_t size, int mask) {
+  return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(attr)}, [&]() -> Result<> {
+    RDMASHIM_TRY(values, Sized<ibv_qp_attr>::from(attr, size));
+    return modify_qp(*device, qp, values.get(), static_cast<std::uint32_t>(mask));
+  });
+}
+
+rdmashim_status rdmashim_query_qp_sized(rdmashim_device* device, ibv_qp* qp, ibv_qp_attr* attr, size_t size,
+                                        int mask, ibv_qp_init_attr* init_attr) {
+  return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(attr)}, [&]() -> Result<> {
+    RDMASHIM_TRY(values, Sized<ibv_qp_attr>::from(nullptr, size));
+    ibv_qp_init_attr created{};
+    RDMASHIM_CHECK(explained(*device, verbs().query_qp(qp, values.get(), mask, &created)));
+    values.copy_to(attr);
+    if (init_attr != nullptr) *init_attr = created;
+    return {};
+  });
+}
+
+rdmashim_status rdmashim_query_ece(rdmashim_device* device, ibv_qp* qp, ibv_ece* ece) {
+  return ece_entry(device, qp, ece, &Verbs::query_ece);
+}
+
+rdmashim_status rdmashim_set_ece(rdmashim_device* device, ibv_qp* qp, ibv_ece* ece) {
+  return ece_entry(device, qp, ece, &Verbs::set_ece);
+}
+
+rdmashim_status rdmashim_attach_mcast(rdmashim_device* device, ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
+  return mcast_entry(device, qp, gid, lid, &Verbs::attach_mcast);
+}
+
+rdmashim_status rdmashim_detach_mcast(rdmashim_device* device, ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
+  return mcast_entry(device, qp, gid, lid, &Verbs::detach_mcast);
+}

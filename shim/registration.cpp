@@ -1,0 +1,211 @@
+// Memory regions.
+#include "shim/registration.hpp"
+
+#include "compat/newer_verbs.hpp"
+#include "shim/entry.hpp"
+#include "shim/explain/registration.hpp"
+
+namespace rdmashim {
+namespace {
+
+using Region = rdmashim_region;
+using Register = std::function<Native<ibv_mr*>(unsigned access)>;
+
+constexpr unsigned kFlushFlags = newer::kAccessFlushGlobal | newer::kAccessFlushPersistent;
+constexpr std::uint64_t kFlushes = newer::kDeviceFlushGlobal | newer::kDeviceFlushPersistent;
+
+bool moves_address(const Region& region) {
+  return region.has_iova && region.iova != reinterpret_cast<std::uintptr_t>(region.address);
+}
+
+bool is_implicit(const Region& region) { return region.address == nullptr && region.length == SIZE_MAX; }
+
+bool lacks(Device& device, Feature feature) { return device.verdict(feature).state == State::unsupported; }
+
+// The oldest call that can carry the request, since every newer one ends up in the same place.
+Native<ibv_mr*> register_natively(const Device& device, const Region& region, unsigned access) {
+  const auto& [pd, address, length, iova, unused, has_iova] = region;
+  const Policy& policy = device.policy();
+  const bool paging = (access & IBV_ACCESS_ON_DEMAND) != 0;
+  if (policy.withholds("mr.basic") ||
+      (paging && policy.withholds(is_implicit(region) ? Feature("mr.implicit_odp") : "mr.odp"))) {
+    return tl::unexpected(Device::withheld("ibv_reg_mr"));
+  }
+  if ((access & IBV_ACCESS_OPTIONAL_RANGE) != 0) {
+    return verbs().reg_mr_iova2(pd, address, length,
+                                has_iova ? iova : reinterpret_cast<std::uintptr_t>(address), access);
+  }
+  if (has_iova) return verbs().reg_mr_iova(pd, address, length, iova, static_cast<int>(access));
+  return verbs().reg_mr(pd, address, length, static_cast<int>(access));
+}
+
+// Strict ordering keeps every promise of relaxed ordering. That the flag was the cause shows when the rest
+// works.
+Result<Native<Owned<ibv_mr>>> with_optional_flags(Device& device, unsigned access, const Register& call) {
+  using Outcome = Result<Native<Owned<ibv_mr>>>;
+  const bool relaxed = (access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+  auto first = relaxed && device.policy().withholds("mr.relaxed_ordering")
+                   ? tl::unexpected(Device::withheld("ibv_reg_mr"))
+                   : own(call(access));
+  if (first || !relaxed || !first.error().may_be_unsupported())
+    return Outcome(tl::in_place, std::move(first));
+  auto strict = own(call(access & ~IBV_ACCESS_OPTIONAL_RANGE));
+  if (strict) {
+    RDMASHIM_CHECK(device.fall_back(
+        "relaxed_ordering.drop", [&] { return explain_lack(device, "mr.relaxed_ordering", first.error()); }));
+  }
+  return Outcome(tl::in_place, std::move(strict));
+}
+
+// Old kernels accept flags that they do not know. This costs a query, once, and only with such a flag.
+std::optional<Feature> falsely_accepted(Device& device, unsigned access) {
+  if ((access & IBV_ACCESS_ON_DEMAND) != 0 && (device.attrs().odp_caps.general_caps & IBV_ODP_SUPPORT) == 0 &&
+      lacks(device, "mr.odp")) {
+    return Feature("mr.odp");
+  }
+  if ((access & kFlushFlags) != 0 && !device.has_flags(kFlushes)) return Feature("op.flush");
+  return std::nullopt;
+}
+
+Result<Owned<ibv_mr>> without_paging(Device& device, Region region, const Refusal& refusal) {
+  if (is_implicit(region)) return fail(explain_lack(device, "mr.implicit_odp", refusal, "access"));
+  region.access &= ~unsigned{IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB};
+  return device.fall_back(
+      "odp.pin", [&] { return explain_lack(device, "mr.odp", refusal, "access"); },
+      [&] { return register_region(device, region); });
+}
+
+Result<Owned<ibv_mr>> without_iova(Device& device, Region region, const Refusal& refusal) {
+  const auto cause = [&] { return explain_lack(device, "mr.iova", refusal, "iova"); };
+  if (moves_address(region)) return fail(cause());
+  region.has_iova = false;
+  return device.fall_back("registration.legacy", cause, [&] { return register_region(device, region); });
+}
+
+// Both are pinned for a moment. The old one goes last, so that a failure leaves it as it was.
+Result<> replace(Device& device, ibv_mr** mr, const Region& region) {
+  RDMASHIM_TRY(replacement, register_region(device, region));
+  RDMASHIM_CHECK(explained(device, destroy(*mr)));
+  *mr = replacement.release();
+  return {};
+}
+
+Result<> reregister(Device& device, ibv_mr** mr, int flags, const Region& region) {
+  int outcome = 0;
+  const int access = (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? static_cast<int>(region.access) : 0;
+  // The verb has no iova: a new range is always mapped at its own address.
+  const bool loses_iova = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 && moves_address(region);
+  Native<> changed = tl::unexpected(Refusal{"ibv_rereg_mr", EOPNOTSUPP, Layer::library});
+  if (!loses_iova) changed = tl::unexpected(Device::withheld("ibv_rereg_mr"));
+  if (!loses_iova && !device.policy().withholds("mr.rereg")) {
+    changed = rereg_mr(*mr, flags, region.pd, region.address, region.length, access, &outcome);
+  }
+  if (changed) return {};
+  const Refusal& refusal = changed.error();
+  // libibverbs calls the region lost after any failed command, even one that no layer has.
+  if (refusal.says_unsupported()) {
+    return device.fall_back(
+        "rereg.replace", [&] { return explain_lack(device, "mr.rereg", refusal); },
+        [&] { return replace(device, mr, region); });
+  }
+  Error cause = explain_registration(device, region, refusal);
+  if (outcome != IBV_REREG_MR_ERR_CMD && outcome != IBV_REREG_MR_ERR_CMD_AND_DO_FORK_NEW) return fail(cause);
+  return fail(Error("region_lost",
+                    text("{} ({}); the region must not be used again", cause.message, cause.reason->id))
+                  .from(refusal)
+                  .in(cause.field, cause.asked, cause.allowed));
+}
+
+rdmashim_status register_entry(Device* device, const Region& region, ibv_mr** mr) {
+  return entry(device, {{"pd", region.pd}, RDMASHIM_NEED(mr)}, [&]() -> Result<> {
+    RDMASHIM_TRY(registered, register_region(*device, region));
+    *mr = registered.release();
+    return {};
+  });
+}
+
+}  // namespace
+
+Result<Owned<ibv_mr>> register_region(Device& device, const Region& region) {
+  if (region.has_iova && device.policy().withholds("mr.iova")) {
+    return without_iova(device, region, Device::withheld("ibv_reg_mr_iova"));
+  }
+  if (moves_address(region) && device.is_iwarp() && device.driver().ignores_iova) {
+    return fail(Error("iova_ignored")
+                    .from({"ibv_reg_mr_iova", 0, {}})
+                    .in("iova", region.iova, reinterpret_cast<std::uintptr_t>(region.address)));
+  }
+  RDMASHIM_TRY(native, with_optional_flags(device, region.access, [&](unsigned access) {
+                 return register_natively(device, region, access);
+               }));
+  if (native) {
+    const auto missing = falsely_accepted(device, region.access);
+    if (!missing) return std::move(*native);
+    native->reset();
+    const Refusal silent{"ibv_reg_mr", 0, {}};
+    return *missing == "mr.odp" ? without_paging(device, region, silent)
+                                : fail(explain_lack(device, *missing, silent, "access"));
+  }
+
+  const Refusal& refusal = native.error();
+  if (region.has_iova && refusal.by.has(Layer::library)) return without_iova(device, region, refusal);
+  const Feature paging = is_implicit(region) ? Feature("mr.implicit_odp") : "mr.odp";
+  if ((region.access & IBV_ACCESS_ON_DEMAND) != 0 && refusal.may_be_unsupported() && lacks(device, paging)) {
+    return without_paging(device, region, refusal);
+  }
+  if ((region.access & kFlushFlags) != 0 && refusal.may_be_unsupported() && !device.has_flags(kFlushes)) {
+    return fail(explain_lack(device, "op.flush", {refusal.call, refusal.code, Layer::driver}, "access"));
+  }
+  return fail(explain_registration(device, region, refusal));
+}
+
+}  // namespace rdmashim
+
+using namespace rdmashim;
+
+rdmashim_status rdmashim_reg_mr(rdmashim_device* device, ibv_pd* pd, void* address, size_t length,
+                                unsigned access, ibv_mr** mr) {
+  return register_entry(device, {.pd = pd, .address = address, .length = length, .access = access}, mr);
+}
+
+rdmashim_status rdmashim_reg_mr_iova(rdmashim_device* device, ibv_pd* pd, void* address, size_t length,
+                                     uint64_t iova, unsigned access, ibv_mr** mr) {
+  return register_entry(device, {pd, address, length, iova, access, true}, mr);
+}
+
+rdmashim_status rdmashim_reg_dmabuf_mr(rdmashim_device* device, ibv_pd* pd, uint64_t offset, size_t length,
+                                       uint64_t iova, int fd, unsigned access, ibv_mr** mr) {
+  return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(mr)}, [&]() -> Result<> {
+    RDMASHIM_TRY(native, with_optional_flags(*device, access, [&](unsigned flags) {
+                   return device->attempt("mr.dmabuf", verbs().reg_dmabuf_mr, pd, offset, length, iova, fd,
+                                          static_cast<int>(flags));
+                 }));
+    if (!native) return fail(explain_dmabuf(*device, {offset, length, iova, fd, access}, native.error()));
+    *mr = native->release();
+    return {};
+  });
+}
+
+rdmashim_status rdmashim_rereg_mr(rdmashim_device* device, ibv_mr** mr, int flags,
+                                  const rdmashim_region* region) {
+  return entry(device,
+               {{"mr", mr != nullptr ? *mr : nullptr},
+                RDMASHIM_NEED(region),
+                {"region->pd", region != nullptr ? region->pd : nullptr}},
+               [&] { return reregister(*device, mr, flags, *region); });
+}
+
+rdmashim_status rdmashim_dereg_mr(rdmashim_device* device, ibv_mr* mr) {
+  return destroy_entry(device, "mr", mr);
+}
+
+rdmashim_status rdmashim_advise_mr(rdmashim_device* device, ibv_pd* pd, int advice, uint32_t flags,
+                                   ibv_sge* ranges, uint32_t count) {
+  return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(ranges)}, [&]() -> Result<> {
+    const Native<> advised = device->attempt("mr.advise", RDMASHIM_SLOT(pd->context, advise_mr), pd,
+                                             static_cast<ibv_advise_mr_advice>(advice), flags, ranges, count);
+    if (advised || !advised.error().says_unsupported()) return explained(*device, advised);
+    return device->fall_back("advise.drop",
+                             [&] { return explain_lack(*device, "mr.advise", advised.error()); });
+  });
+}
