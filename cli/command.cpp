@@ -13,11 +13,15 @@ namespace {
 // Above every character, so that getopt's answer is an option's index and nothing else.
 constexpr int kFirstOption = 256;
 
-std::string help_text(const Command& command) {
+constinit const Registration* last_registered = nullptr;
+
+std::string help_text(const Registration& entry, const Command& command) {
   constexpr std::size_t kHelpColumn = 24;
   Page page(Destination().width(), false);
-  page.put(text("Usage: rdmashim {} [OPTION]...", command.name)).end_line();
-  page.put(command.help).end_line().end_line();
+  page.put(text("Usage: rdmashim {}{} {}", entry.name, command.options.empty() ? "" : " [OPTION]...",
+                command.operand_names))
+      .end_line();
+  page.put(entry.help).end_line().end_line();
   for (const Option& option : command.options) {
     page.tab(2).put(text("--{} {}", option.name, option.value_name));
     page.tab(kHelpColumn).flow(option.help, kHelpColumn).end_line();
@@ -48,7 +52,32 @@ void store(const Option& option, const char* value) {
 
 }  // namespace
 
-Result<Exit> execute(const Command& command, int argc, char** argv) {
+Registration::Registration(std::string_view command_name, std::string_view command_help,
+                           Command (*make_command)()) noexcept
+    : name(command_name),
+      help(command_help),
+      make(make_command),
+      next(std::exchange(last_registered, this)) {}
+
+std::vector<const Registration*> Registration::all() {
+  std::vector<const Registration*> entries;
+  for (const Registration* entry = last_registered; entry != nullptr; entry = entry->next)
+    entries.push_back(entry);
+  std::ranges::sort(entries, {}, &Registration::name);
+  return entries;
+}
+
+Result<std::chrono::milliseconds> parse_seconds(std::string_view option, const std::string& word) {
+  char* end = nullptr;
+  const double seconds = std::strtod(word.c_str(), &end);
+  if (*end == '\0' && seconds >= 0.001 && seconds <= 3600)
+    return std::chrono::milliseconds(static_cast<std::int64_t>(seconds * 1000));
+  return fail(
+      Error("bad_argument", text("{} is \"{}\"", option, word)).fix("give seconds, from 0.001 to 3600"));
+}
+
+Result<Exit> execute(const Registration& entry, int argc, char** argv) {
+  const Command command = entry.make();
   std::vector<option> known{{"help", no_argument, nullptr, 'h'}};
   for (const Option& each : command.options) {
     const int takes = std::holds_alternative<bool*>(each.target) ? no_argument : required_argument;
@@ -56,9 +85,15 @@ Result<Exit> execute(const Command& command, int argc, char** argv) {
   }
   known.push_back({});
 
-  for (int at = 1, found = 0; (found = getopt_long(argc, argv, "+:h", known.data(), nullptr)) != -1;
+  // With a leading '-', getopt hands over each operand in its place, as the value of option 1.
+  const char* letters = command.operands != nullptr && !command.operands_end_options ? "-:h" : "+:h";
+  for (int at = 1, found = 0; (found = getopt_long(argc, argv, letters, known.data(), nullptr)) != -1;
        at = optind) {
-    if (found == 'h') return Destination().write(help_text(command)).map([] { return Exit::yes; });
+    if (found == 1 && command.operands != nullptr) {
+      command.operands->emplace_back(optarg);
+      continue;
+    }
+    if (found == 'h') return Destination().write(help_text(entry, command)).map([] { return Exit::yes; });
     if (found == '?' && optopt < kFirstOption) return fail(wrong_option(command, argv[at]));
     const Option& given = command.options.at((found < kFirstOption ? optopt : found) - kFirstOption);
     if (found < kFirstOption) {
@@ -68,7 +103,9 @@ Result<Exit> execute(const Command& command, int argc, char** argv) {
     }
     store(given, optarg);
   }
-  if (optind < argc) return fail(wrong_option(command, argv[optind]));
+  if (command.operands == nullptr && optind < argc) return fail(wrong_option(command, argv[optind]));
+  if (command.operands != nullptr)
+    command.operands->insert(command.operands->end(), argv + optind, argv + argc);
   return command.run();
 }
 

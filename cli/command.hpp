@@ -1,6 +1,7 @@
 // A subcommand, described as data, and the reading of its options.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <string>
 #include <variant>
@@ -21,17 +22,33 @@ struct Option {
 };
 
 struct Command {
-  std::string_view name;
-  std::string_view help;
   std::vector<Option> options;
   // An error is wrong usage or unreadable input.
   std::function<Result<Exit>()> run;
+  std::vector<std::string>* operands =
+      nullptr;  // the words that are no options, for a command that takes any
+  std::string_view operand_names = {};
+  bool operands_end_options = false;  // for a command line to run
 };
 
-Command probe_command();
+// Each subcommand's file has one of these. Only the command that is run is built.
+struct Registration {
+  Registration(std::string_view command_name, std::string_view command_help,
+               Command (*make_command)()) noexcept;
+
+  // In alphabetical order.
+  static std::vector<const Registration*> all();
+
+  std::string_view name;
+  std::string_view help;
+  Command (*make)();
+  const Registration* next;
+};
 
 // Reads the options after the command's name, and then runs it or prints its help.
-Result<Exit> execute(const Command& command, int argc, char** argv);
+Result<Exit> execute(const Registration& entry, int argc, char** argv);
+
+Result<std::chrono::milliseconds> parse_seconds(std::string_view option, const std::string& word);
 
 // The position of `word` among `valid`, in any letter case.
 Result<std::size_t> choose(std::string_view kind, std::string_view word,

@@ -136,7 +136,9 @@ std::string limit_text(const Limit& limit) {
   if (!limit.value) return std::string(name(limit.source));
   const bool in_bytes = limit.name == "memlock" || limit.name == "max_mr_size" ||
                         limit.name == "max_msg_sz" || limit.name == "max_registrable";
-  return in_bytes ? byte_count(*limit.value) : text("{}", *limit.value);
+  constexpr std::uint64_t kMiB = 1 << 20;
+  const std::uint64_t rounded = *limit.value > 100 * kMiB ? *limit.value / kMiB * kMiB : *limit.value;
+  return in_bytes ? byte_count(rounded) : text("{}", *limit.value);
 }
 
 void limit_rows(Page& page, const std::vector<Limit>& limits, bool all) {
@@ -173,9 +175,8 @@ void port_rows(Page& page, const Port& port, bool all) {
 }
 
 void finding_rows(Page& page, const Finding& finding) {
-  page.end_line().put(name(finding.severity),
-                      finding.severity == Severity::error ? Style::bad : Style::doubtful);
-  page.put(": ").flow(finding.error.headline(), 4).end_line();
+  page.put(name(finding.severity), finding.severity == Severity::error ? Style::bad : Style::doubtful);
+  page.put(": ").put(finding.error.headline()).end_line();
   page.tab(2).put("remedy: " + finding.error.remedy).end_line();
 }
 
@@ -196,9 +197,14 @@ bool same_verdicts(const DeviceReport& left, const DeviceReport& right) {
 
 }  // namespace
 
+std::string findings_to_text(const std::vector<Finding>& findings, Page page) {
+  for (const Finding& finding : findings) finding_rows(page, finding);
+  return page.done();
+}
+
 std::string to_table(const Report& report, Page page, bool all) {
   host_rows(page, report);
-  for (const Finding& finding : all_findings(report)) finding_rows(page, finding);
+  for (const Finding& finding : all_findings(report)) finding_rows(page.end_line(), finding);
   for (const DeviceReport& device : report.devices) {
     page.end_line().put(device.name, Style::bold).put(text("  driver {}", device.driver));
     if (device.iwarp) page.put(", iWARP");

@@ -11,25 +11,25 @@ Result<Exit> print(std::string_view words) {
   return Exit::yes;
 }
 
-std::string overview(const std::vector<Command>& commands) {
+std::string overview() {
   std::string help =
       "Usage: rdmashim COMMAND [OPTION]...\n"
       "Finds what really works in this host's RDMA stack, and why the rest does not.\n\n";
-  for (const Command& command : commands) help += text("  {:10}{}\n", command.name, command.help);
+  for (const Registration* command : Registration::all())
+    help += text("  {:10}{}\n", command->name, command->help);
   return help +
          "\n`rdmashim COMMAND --help` lists a command's options. `rdmashim --version` prints the version.\n";
 }
 
 Result<Exit> run(int argc, char** argv) {
-  const std::vector<Command> commands{probe_command()};
   const std::string_view word = argc > 1 ? argv[1] : "";
-  if (word == "--help" || word == "-h" || word == "help") return print(overview(commands));
+  if (word == "--help" || word == "-h" || word == "help") return print(overview());
   if (word == "--version") return print("rdmashim " RDMASHIM_VERSION "\n");
 
   std::vector<std::string_view> names;
-  for (const Command& command : commands) {
-    if (command.name == word) return execute(command, argc - 1, argv + 1);
-    names.push_back(command.name);
+  for (const Registration* command : Registration::all()) {
+    if (command->name == word) return execute(*command, argc - 1, argv + 1);
+    names.push_back(command->name);
   }
   names.insert(names.end(), {"--help", "--version"});
   Error wrong = unknown_name("command", word, names);

@@ -5,10 +5,12 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "compat/exhaustion.hpp"
 #include "compat/files.hpp"
+#include "compat/netlink.hpp"
 
 namespace rdmashim {
 namespace {
@@ -32,9 +34,47 @@ bool is_node(const std::string& path, std::string_view number) {
   return S_ISCHR(status.st_mode) && text("{}:{}", major(status.st_rdev), minor(status.st_rdev)) == number;
 }
 
+bool namespaces_are_exclusive() { return query_rdma_system().devices_shared_by_namespaces == false; }
+
 Error cannot_open(const std::string& path, const Refusal& refusal) {
   if (refusal.code != EACCES && refusal.code != EPERM) return explain_exhaustion(refusal, "");
-  return Error("node_denied", text("this user may not open {}", path)).from(refusal);
+  // The mode gives EACCES. The device cgroup and ib_uverbs give EPERM, and only the cgroup gives it to
+  // access() too.
+  const int without_opening = faccessat(AT_FDCWD, path.c_str(), R_OK | W_OK, 0) == 0 ? 0 : errno;
+  if (refusal.code == EPERM && without_opening != EPERM && namespaces_are_exclusive()) {
+    return Error("device_in_other_namespace", "the device belongs to another network namespace")
+        .from(refusal);
+  }
+  if (refusal.code == EPERM) {
+    return Error("device_cgroup_denied", text("the device cgroup does not allow {}", path))
+        .from(refusal)
+        .inferred(without_opening != EPERM);
+  }
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) {
+    return Error("node_denied", text("this user may not enter the folder of {}", path))
+        .from(refusal)
+        .fix("`chmod 755 /dev/infiniband`");
+  }
+  if ((status.st_mode & 0666) == 0666) {
+    return Error("node_denied",
+                 text("{} has mode 666, so a nodev mount or a security policy denies it", path))
+        .from(refusal)
+        .inferred()
+        .fix("look at `findmnt -T /dev/infiniband` and at the audit log");
+  }
+  return Error("node_denied", text("{} has mode {:o} and belongs to {}:{}, so user {} may not open it", path,
+                                   status.st_mode & 0777, status.st_uid, status.st_gid, geteuid()))
+      .from(refusal)
+      .fix(text("`chmod 666 {}`, as rdma-core's udev rules do", shell_word(path)));
+}
+
+// Nodes are listed in every namespace, and devices only in their own.
+Error why_no_device() {
+  const auto nodes = list_folder(verbs_class()).value_or(std::vector<std::string>{});
+  const bool elsewhere =
+      std::ranges::any_of(nodes, [](const std::string& node) { return node.starts_with("uverbs"); });
+  return Error(elsewhere && namespaces_are_exclusive() ? Reason("device_in_other_namespace") : "no_device");
 }
 
 }  // namespace
@@ -50,6 +90,10 @@ std::string KernelDevice::path(std::string_view attribute) const {
 
 bool KernelDevice::is_iwarp() const { return read_number(path("node_type")) == IBV_NODE_RNIC; }
 
+std::optional<std::uint64_t> KernelDevice::driver_abi() const {
+  return read_number(verbs_class() + node + "/abi_version");
+}
+
 Result<Descriptor> KernelDevice::open_node() const {
   if (node.empty()) return fail(Error("uverbs_missing").on(name));
   const std::string number = read_file(verbs_class() + node + "/dev").value_or("");
@@ -62,14 +106,20 @@ Result<Descriptor> KernelDevice::open_node() const {
     return opened;
   }
   const std::string state = exists(usual) ? "is not character device " + number : "does not exist";
-  return fail(Error("node_missing", text("{} {}", usual, state)).on(name));
+  Error missing = Error("node_missing", text("{} {}", usual, state)).on(name);
+  const auto halves = split(number, ":");
+  if (halves.size() == 2) {
+    missing.remedy += text(", or `mkdir -p /dev/infiniband && rm -f {0} && mknod -m 666 {0} c {1} {2}`",
+                           shell_word(usual), shell_word(halves[0]), shell_word(halves[1]));
+  }
+  return fail(missing);
 }
 
 Result<std::vector<KernelDevice>> list_kernel_devices() {
   const auto names = list_folder(sysfs_root() + "/class/infiniband");
   if (!names && names.error().code == ENOENT) return fail(Error("rdma_modules_missing"));
   RDMASHIM_CHECK(names);
-  if (names->empty()) return fail(Error("no_device"));
+  if (names->empty()) return fail(why_no_device());
   std::vector<KernelDevice> devices;
   for (const std::string& name : *names) devices.push_back({.name = name});
   attach_nodes(devices);

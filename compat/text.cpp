@@ -55,6 +55,13 @@ std::optional<std::uint64_t> leading_number(std::string_view word) {
   return value;
 }
 
+std::optional<std::uint64_t> whole_number(std::string_view word) {
+  const bool hex = word.starts_with("0x") || word.starts_with("0X");
+  const bool digits = word.find_first_not_of(hex ? "0123456789abcdefABCDEF" : "0123456789", hex ? 2 : 0) ==
+                      std::string_view::npos;
+  return digits ? leading_number(word) : std::nullopt;
+}
+
 std::string byte_count(std::uint64_t bytes) {
   constexpr std::array kUnits{"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   std::size_t unit = 0;

@@ -36,6 +36,9 @@ std::string lower_case(std::string_view word);
 // The number that `word` starts with: decimal, or hexadecimal after 0x.
 std::optional<std::uint64_t> leading_number(std::string_view word);
 
+// The same, when the number is all of `word`.
+std::optional<std::uint64_t> whole_number(std::string_view word);
+
 // "64 KiB" where a unit divides the count, and "1000 bytes" otherwise.
 std::string byte_count(std::uint64_t bytes);
 

@@ -66,6 +66,18 @@ int GuardedRequests::method(int fd, std::uint32_t driver_id, std::uint16_t objec
   return ioctl(fd, wire::kIoctlRequest, before_guard(header)) < 0 ? errno : 0;
 }
 
+// The kernel checks the id before it looks the method up. So this is the negative control for methods too.
+Native<std::optional<int>> GuardedRequests::driver_id(int fd) {
+  constexpr std::uint16_t kNoSuchObject = 0xFFF;
+  int code = EINVAL;
+  for (int id = 0; id < 256 && code == EINVAL; ++id) {
+    code = method(fd, id, kNoSuchObject, 0);
+    if (code == EPROTONOSUPPORT) return id;
+    if (code == ENOTTY) return std::nullopt;
+  }
+  return tl::unexpected(Refusal{"an ioctl for no object", code, {}});
+}
+
 Native<std::vector<std::byte>> raw_query_device(int fd) {
   // The kernel caps response_length at the buffer, so offer far more than is known.
   std::vector<std::byte> reply(1024);

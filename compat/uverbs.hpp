@@ -27,6 +27,9 @@ class GuardedRequests {
   // One attribute is declared, because a method that requires none would run.
   int method(int fd, std::uint32_t driver_id, std::uint16_t object, std::uint16_t method);
 
+  // The id that the ioctl interface knows the driver by; empty on a kernel that has no such interface.
+  Native<std::optional<int>> driver_id(int fd);
+
  private:
   explicit GuardedRequests(Mapping pages) : pages_(std::move(pages)) {}
 

@@ -5,6 +5,8 @@
 
 #include "compat/exhaustion.hpp"
 #include "compat/files.hpp"
+#include "compat/providers.hpp"
+#include "compat/uverbs.hpp"
 
 namespace rdmashim {
 namespace {
@@ -12,11 +14,12 @@ namespace {
 std::atomic<const Verbs*> loaded;
 
 // libibverbs leaves a device out, or fails to open it, with the same few codes for many causes.
-Error why_unusable(std::string_view name, Error otherwise) {
+template <class Otherwise>
+Error why_unusable(std::string_view name, Otherwise otherwise) {
   auto device = find_kernel_device(name);
   if (!device) return std::move(device.error());
   auto node = device->open_node();
-  return node ? std::move(otherwise).on(name) : std::move(node.error());
+  return node ? otherwise(*device, node->get()).on(name) : std::move(node.error());
 }
 
 }  // namespace
@@ -35,24 +38,13 @@ Result<const Verbs*> load_verbs() {
 
 const Verbs& verbs() { return *loaded.load(std::memory_order_acquire); }
 
-std::string verbs_path() {
-  Dl_info library{};
-  dladdr(reinterpret_cast<const void*>(verbs().open_device.raw()), &library);
-  return real_path(library.dli_fname);
-}
-
-void preload_provider(const Driver& driver) {
-  // Only where libibverbs would find the same file by itself, or the report would not be true of other
-  // programs.
-  const std::string library = verbs_path();
-  const bool packaged = library.starts_with("/usr/lib") || library.starts_with("/lib");
-  if (!packaged || !exists(text("/etc/libibverbs.d/{}.driver", driver.provider))) return;
-  const std::string folder = library.substr(0, library.rfind('/')) + "/libibverbs/";
-  const std::string prefix = text("lib{}-rdmav", driver.provider);
-  for (const std::string& file : list_folder(folder).value_or(std::vector<std::string>{})) {
-    // The provider of another release fails to load, for want of its private symbol version.
-    if (file.starts_with(prefix) && dlopen((folder + file).c_str(), RTLD_NOW) != nullptr) return;
-  }
+const std::string& verbs_path() {
+  static const std::string path = [] {
+    Dl_info library{};
+    dladdr(reinterpret_cast<const void*>(verbs().open_device.raw()), &library);
+    return real_path(library.dli_fname);
+  }();
+  return path;
 }
 
 Result<DeviceList> DeviceList::get() {
@@ -66,8 +58,10 @@ Result<DeviceList> DeviceList::get() {
 
 Result<Owned<ibv_context>> open_context(ibv_device* device) {
   auto context = own(verbs().open_device(device));
-  if (!context) return fail(why_unusable(device->name, explain_exhaustion(context.error(), device->name)));
-  return std::move(*context);
+  if (context) return std::move(*context);
+  return fail(why_unusable(device->name, [&](const KernelDevice&, int) {
+    return explain_exhaustion(context.error(), device->name);
+  }));
 }
 
 Result<Owned<ibv_context>> open_context(std::string_view device_name) {
@@ -79,7 +73,11 @@ Result<Owned<ibv_context>> open_context(std::string_view device_name) {
 }
 
 Error why_unlisted(std::string_view device_name) {
-  return why_unusable(device_name, Error("no_provider", "libibverbs has no provider for this device"));
+  return why_unusable(device_name, [](const KernelDevice& device, int node) {
+    auto requests = GuardedRequests::create();
+    const auto id = requests ? requests->driver_id(node).value_or(std::nullopt) : std::nullopt;
+    return why_no_provider(device, identify_driver(device, id));
+  });
 }
 
 Native<bool> query_device(ibv_context* context, ibv_device_attr_ex* attr, std::size_t size) {

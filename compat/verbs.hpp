@@ -74,10 +74,7 @@ Result<const Verbs*> load_verbs();
 const Verbs& verbs();
 
 // The library's file, with links resolved.
-std::string verbs_path();
-
-// Loads this driver's provider alone. libibverbs loads every provider it has unless each device is matched.
-void preload_provider(const Driver& driver);
+const std::string& verbs_path();
 
 // The operations that verbs.h reaches through the context. A non-null slot proves nothing: see lacking().
 template <class Function>

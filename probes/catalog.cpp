@@ -23,6 +23,17 @@ const catalog::Family* family_of(std::string_view id) {
   return nullptr;
 }
 
+std::string summary_of(const FeatureRow& feature) {
+  if (feature.probe == probes::legacy_command) return text("Legacy write command {}", feature.number);
+  if (feature.probe == probes::extended_command) return text("Extended write command {}", feature.number);
+  if (feature.probe == probes::ioctl_method)
+    return text("Method {} of object {}", feature.number, feature.qualifier);
+  if (feature.probe == probes::core_mask_bit || feature.probe == probes::qp_attr_bit)
+    return text("Bit {} of attr_mask", feature.number);
+  return feature.probe == probes::device_attr ? "A field of ibv_device_attr_ex"
+                                              : std::string(feature.summary);
+}
+
 std::optional<Feature> find_feature(Probe* probe, unsigned number, unsigned qualifier) {
   for (std::size_t i = 0; i < Feature::kCount; ++i) {
     const FeatureRow& row = catalog::kRows[i];

@@ -275,6 +275,9 @@ using Feature = TableKey<catalog::kRows>;
 // The family of any id, in the catalog or not; null for a prefix that is not known.
 const catalog::Family* family_of(std::string_view id);
 
+// The row's own summary, or one made from its number.
+std::string summary_of(const FeatureRow& feature);
+
 // The row that a probe is given for this number.
 std::optional<Feature> find_feature(Probe* probe, unsigned number, unsigned qualifier = 0);
 

@@ -13,7 +13,6 @@ constexpr std::uint32_t kRegSmr = 10;  // has a number, but has never had a hand
 constexpr std::uint32_t kReregMr = 11;
 constexpr std::uint32_t kExtendedQueryPort = wire::kExtended | 2;  // the same
 constexpr std::uint64_t kNeverImplemented = 1U << 6 | 1U << 7 | 1U << 10 | 1U << 12 | 1U << 15 | 1U << 22;
-constexpr std::uint16_t kNoSuchObject = 0xFFF;
 
 // The widths of the kernel's own tables: a command is a byte, an object key 5 bits, and a method key 5 bits.
 constexpr unsigned kCommandCount = 256;
@@ -84,17 +83,12 @@ void add_uncatalogued_methods(GuardedRequests& requests, int fd, int driver_id,
 
 }  // namespace
 
-// The kernel checks the driver id before it looks the method up. So this is the negative control too.
 Result<std::optional<int>> find_driver_id(Session& session) {
   RDMASHIM_TRY(fd, session.node());
   RDMASHIM_TRY(requests, session.requests());
-  int code = EINVAL;
-  for (int id = 0; id < 256 && code == EINVAL; ++id) {
-    code = requests->method(fd, id, kNoSuchObject, 0);
-    if (code == EPROTONOSUPPORT) return id;
-    if (code == ENOTTY) return std::nullopt;
-  }
-  return fail(no_answer("an ioctl for no object", code));
+  const auto id = requests->driver_id(fd);
+  if (!id) return fail(no_answer(id.error().call, id.error().code));
+  return *id;
 }
 
 Result<WriteChannel> open_write_channel(Session& session) {

@@ -158,17 +158,20 @@ class Job {
     finish();
   }
 
-  void give_up(Error why) {
+  void give_up(const Error& why) {
     Refuse refuse(why);
     Session session(device_, level_, &refuse);
     report_ = probe_device(session);
-    if (skipped_.empty() && report_.findings.empty())
-      skipped_.push_back({"", std::move(why).on(device_.name)});
+
     finish();
   }
 
   void finish() {
-    for (Skipped& skipped : skipped_) report_.findings.push_back({Severity::warning, std::move(skipped.why)});
+    for (Skipped& skipped : skipped_) {
+      const auto same = [&](const Finding& finding) { return finding.error.message == skipped.why.message; };
+      if (std::ranges::none_of(report_.findings, same))
+        report_.findings.push_back({Severity::warning, std::move(skipped.why)});
+    }
     done_ = true;
   }
 

@@ -6,6 +6,7 @@
 
 #include "compat/files.hpp"
 #include "compat/process.hpp"
+#include "compat/providers.hpp"
 #include "probes/addressing.hpp"
 #include "probes/isolation.hpp"
 #include "probes/session.hpp"
@@ -19,9 +20,10 @@ constexpr std::uint64_t kEnoughMemlock = std::uint64_t{64} << 20;
 void add_memlock_finding(std::vector<Finding>& findings) {
   const Memlock memlock = read_memlock();
   if (memlock.exempt || !memlock.soft || *memlock.soft >= kEnoughMemlock) return;
-  findings.push_back({Severity::warning, Error("memlock_low", text("this user may register only {} of memory",
-                                                                   byte_count(*memlock.soft)))
-                                             .in("memlock", {}, memlock.soft)});
+  findings.push_back(
+      {*memlock.soft < page_size() ? Severity::error : Severity::warning,
+       Error("memlock_low", text("this user may register only {} of memory", byte_count(*memlock.soft)))
+           .in("memlock", {}, memlock.soft)});
 }
 
 Result<std::vector<KernelDevice>> select(std::vector<KernelDevice> devices,
@@ -51,16 +53,34 @@ void identify(Session& session, DeviceReport& report) {
           .value_or("");
 }
 
-// What keeps programs from opening the device. A missing library is the host's finding, and a step that hung
-// or crashed is reported by the parent.
+// What keeps programs from opening the device. A missing library is the host's finding.
 void add_access_finding(Session& session, DeviceReport& report) {
   const auto node = session.node();
   const auto context = session.context();
   if (node && (context || session.level() == Level::kernel)) return;
   Error error = node ? context.error() : node.error();
-  if (error.reason == "library_missing" || error.reason == "probe_timeout" || error.reason == "probe_crashed")
-    return;
-  report.findings.push_back({Severity::error, std::move(error).on(report.name)});
+  if (error.reason != "library_missing")
+    report.findings.push_back({Severity::error, std::move(error).on(report.name)});
+}
+
+bool can_work(const DeviceReport& device) {
+  const auto may_be_usable = [&](const Port& port) {
+    return !port.state || check_usable(port, device.iwarp).has_value();
+  };
+  return std::ranges::find(device.findings, Severity::error, &Finding::severity) == device.findings.end() &&
+         (device.ports.empty() || std::ranges::any_of(device.ports, may_be_usable));
+}
+
+// A device's trouble is an error only when no other device is left to work with.
+void grade(std::vector<DeviceReport>& devices) {
+  const bool one_works = std::ranges::any_of(devices, can_work);
+  for (DeviceReport& device : devices) {
+    for (Finding& finding : device.findings) {
+      const bool about_port = finding.error.reason == "port_down" || finding.error.reason == "no_address";
+      if (one_works) finding.severity = Severity::warning;
+      if (!one_works && about_port) finding.severity = Severity::error;
+    }
+  }
 }
 
 }  // namespace
@@ -124,6 +144,7 @@ Result<Report> probe_host(const ProbeOptions& options) {
   }
   add_memlock_finding(report.findings);
   report.devices = probe_in_children(devices, options.level, options.timeout);
+  grade(report.devices);
   return report;
 }
 

@@ -15,7 +15,7 @@ namespace rdmashim {
 
 enum class Severity : std::uint8_t {
   warning,
-  error,  // RDMA cannot work, on the host or on the device that the finding names
+  error,  // RDMA cannot work on this host
 };
 
 constexpr std::string_view name(Severity severity) {

@@ -165,6 +165,15 @@ std::string to_json(const Report& report, bool indented) {
   return dump(object.done(), indented ? 2 : -1);
 }
 
+std::string findings_to_json(const Report& report, bool indented) {
+  return dump(Object()
+                  .add("schema", kSchema)
+                  .add("host", json(report.host))
+                  .add("findings", list(all_findings(report)))
+                  .done(),
+              indented ? 2 : -1);
+}
+
 std::string to_json_line(const Error& error, std::string_view fallback) {
   Object object(20);
   object.add("time", std::time(nullptr)).add("pid", getpid()).add_text("fallback", fallback);

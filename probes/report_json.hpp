@@ -10,6 +10,9 @@ namespace rdmashim {
 // One line, so that reports can be joined as JSON Lines; or indented, for a person.
 std::string to_json(const Report& report, bool indented);
 
+// The same object with only the host and the findings.
+std::string findings_to_json(const Report& report, bool indented);
+
 // One line of a log file. `fallback` is empty for a call that failed.
 std::string to_json_line(const Error& error, std::string_view fallback);
 

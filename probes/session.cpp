@@ -93,7 +93,12 @@ Result<GuardedRequests*> Session::requests() {
 
 Result<ibv_context*> Session::context() {
   return borrowed(
-      lazy(open_.context, Level::context, "opening a context", [&] { return open_context(device_.name); }));
+      lazy(open_.context, Level::context, "opening a context", [&]() -> Result<Owned<ibv_context>> {
+        RDMASHIM_CHECK(load_verbs());
+        // Listing a device that has no node would make the kernel load ib_uverbs.
+        RDMASHIM_CHECK(node());
+        return open_context(device_.name);
+      }));
 }
 
 const Driver& Session::driver() {

@@ -1,0 +1,29 @@
+// The status in bytes 4 and 5 of a MAD: a bit field that the responder sets. It is not the errno of umad_status().
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace rdmashim {
+
+constexpr std::uint8_t kSaClass = 0x03;
+constexpr std::uint8_t kDirectedRouteClass = 0x81;
+
+// One value of one field of the status.
+struct MadStatusPart {
+  std::string_view id;
+  std::uint16_t mask;
+  std::uint16_t value;
+  std::string_view meaning;
+  std::optional<std::uint8_t> only_class = std::nullopt;
+};
+
+std::span<const MadStatusPart> known_mad_statuses();
+
+// Every bit that is set is in exactly one part. With no class given, the high byte is read as each class has it.
+std::vector<MadStatusPart> decode_mad_status(std::uint16_t status, std::optional<std::uint8_t> management_class);
+
+}  // namespace rdmashim
