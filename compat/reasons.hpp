@@ -110,6 +110,19 @@ inline constexpr ReasonRow kRows[] = {
    "destroy those first"},
   {"interrupted", retry, application, "A signal interrupted the wait", "call again"},
 
+  // Reading reports, requirements and profiles.
+  {"input_unreadable", invalid, application, "A report or a profile could not be opened or read",
+   "check the path and its permissions"},
+  {"input_too_large", limit, application, "A report or a profile is far larger or deeper than any real one",
+   "check that it is the right file"},
+  {"bad_report", invalid, application, "The text is not a report", "write it with `rdmashim probe --format json`"},
+  {"report_too_new", unsupported, application, "The report has a newer schema than this release reads",
+   "upgrade rdmashim where the report is read"},
+  {"bad_requirement", invalid, application, "A requirement is malformed",
+   "write a feature, such as mr.odp, or a limit and an amount, such as memlock>=1GiB"},
+  {"bad_profile", invalid, application, "The text is not a profile",
+   "a profile is TOML, such as: required = [\"qp.rc\", \"memlock >= 1GiB\"]"},
+
   // Creating queues.
   {"bad_request", invalid, application, "A part of the request is missing, or does not go with the rest",
    "correct the field that is named"},
