@@ -1,4 +1,6 @@
-find_package(nlohmann_json 3.11 REQUIRED)
+# RapidJSON is header-only, and its CMake package differs between distributions.
+find_path(RDMASHIM_RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
 
 rdmashim_layer(probes STATIC)
-target_link_libraries(rdmashim_probes PUBLIC rdmashim_compat PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(rdmashim_probes SYSTEM PRIVATE ${RDMASHIM_RAPIDJSON_INCLUDE_DIR})
+target_link_libraries(rdmashim_probes PUBLIC rdmashim_compat)

@@ -7,6 +7,8 @@
 
 namespace rdmashim {
 
+inline constexpr unsigned kSchema = 1;
+
 // One line, so that reports can be joined as JSON Lines; or indented, for a person.
 std::string to_json(const Report& report, bool indented);
 

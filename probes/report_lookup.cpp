@@ -1,0 +1,55 @@
+#include "probes/report_lookup.hpp"
+
+#include <algorithm>
+
+#include "probes/addressing.hpp"
+
+namespace rdmashim {
+
+const Verdict* find_verdict(const DeviceReport& device, std::string_view id) {
+  const auto found = std::ranges::find(device.features, id, &FeatureVerdict::id);
+  return found == device.features.end() ? nullptr : &found->verdict;
+}
+
+const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name) {
+  const auto found = std::ranges::find(limits, name, &Limit::name);
+  return found == limits.end() ? nullptr : &*found;
+}
+
+bool is_lifted(const Limit& limit) { return limit.note == kLiftedNote; }
+
+std::optional<std::uint64_t> effective_value(const Limit& limit) {
+  return limit.source == Source::unlimited || is_lifted(limit) ? kUnlimited : limit.value;
+}
+
+std::size_t usable_ports(const DeviceReport& device) {
+  return std::ranges::count_if(
+      device.ports, [&](const Port& port) { return check_usable(port, device.iwarp).has_value(); });
+}
+
+const DeviceReport* most_capable(const Report& report) {
+  const auto best = std::ranges::max_element(report.devices, {}, [](const DeviceReport& device) {
+    const auto works = [](const FeatureVerdict& feature) {
+      return feature.verdict.state == State::supported;
+    };
+    return std::pair(usable_ports(device) > 0, std::ranges::count_if(device.features, works));
+  });
+  return best == report.devices.end() ? nullptr : &*best;
+}
+
+Result<> keep_devices(Report& report, const std::vector<std::string>& names) {
+  if (names.empty()) return {};
+  std::vector<std::string_view> valid;
+  valid.reserve(report.devices.size());
+  for (const DeviceReport& device : report.devices) valid.push_back(device.name);
+  Result<> outcome;
+  for (const std::string& name : names) {
+    if (std::ranges::find(valid, name) == valid.end()) outcome = fail(unknown_name("device", name, valid));
+  }
+  std::erase_if(report.devices, [&](const DeviceReport& device) {
+    return std::ranges::find(names, device.name) == names.end();
+  });
+  return outcome;
+}
+
+}  // namespace rdmashim

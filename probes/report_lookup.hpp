@@ -1,0 +1,31 @@
+// Finding things in a report, whether it was probed just now or stored by another release.
+#pragma once
+
+#include "probes/report.hpp"
+
+namespace rdmashim {
+
+// Null when the report lacks it.
+const Verdict* find_verdict(const DeviceReport& device, std::string_view id);
+const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name);
+
+inline constexpr std::string_view kLiftedNote = "CAP_IPC_LOCK lifts it for this process";
+
+// Whether this is a memlock limit that did not bind the process that probed.
+bool is_lifted(const Limit& limit);
+
+// What the process that probed could have: kUnlimited, a figure, or nothing when it is unstated.
+inline constexpr std::uint64_t kUnlimited = UINT64_MAX;
+std::optional<std::uint64_t> effective_value(const Limit& limit);
+
+std::size_t usable_ports(const DeviceReport& device);
+
+// The device that stands for a host where only one can: a usable port comes first, and then the most
+// supported features. Null when there is none.
+const DeviceReport* most_capable(const Report& report);
+
+// Leaves only the named devices; all of them, with no names. The error is for a name that the report lacks,
+// and the others are kept even then.
+Result<> keep_devices(Report& report, const std::vector<std::string>& names);
+
+}  // namespace rdmashim
