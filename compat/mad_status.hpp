@@ -1,4 +1,5 @@
-// The status in bytes 4 and 5 of a MAD: a bit field that the responder sets. It is not the errno of umad_status().
+// The status in bytes 4 and 5 of a MAD: a bit field that the responder sets. It is not the errno of
+// umad_status().
 #pragma once
 
 #include <cstdint>
@@ -7,10 +8,15 @@
 #include <string_view>
 #include <vector>
 
+#include "compat/error.hpp"
+
 namespace rdmashim {
 
 constexpr std::uint8_t kSaClass = 0x03;
 constexpr std::uint8_t kDirectedRouteClass = 0x81;
+
+constexpr std::uint16_t kMadBusy = 0x0001;
+constexpr std::uint16_t kMadRedirect = 0x0002;
 
 // One value of one field of the status.
 struct MadStatusPart {
@@ -18,12 +24,18 @@ struct MadStatusPart {
   std::uint16_t mask;
   std::uint16_t value;
   std::string_view meaning;
+  std::optional<Reason> reason;  // empty for what is no failure
   std::optional<std::uint8_t> only_class = std::nullopt;
 };
 
 std::span<const MadStatusPart> known_mad_statuses();
 
-// Every bit that is set is in exactly one part. With no class given, the high byte is read as each class has it.
-std::vector<MadStatusPart> decode_mad_status(std::uint16_t status, std::optional<std::uint8_t> management_class);
+// Every bit that is set is in exactly one part. With no class given, the high byte is read as each class has
+// it.
+std::vector<MadStatusPart> decode_mad_status(std::uint16_t status,
+                                             std::optional<std::uint8_t> management_class);
+
+// Fails with the reason of the first part that is a failure, and names them all.
+Result<> check_mad_status(std::uint16_t status, std::uint8_t management_class);
 
 }  // namespace rdmashim

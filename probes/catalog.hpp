@@ -36,6 +36,7 @@ Probe cq_extended, cq_timestamp, cq_moderation, cq_resize, srq_basic;
 Probe mr_basic, mr_odp, mr_implicit_odp, mr_rereg, mr_iova, mr_dmabuf;  // memory.cpp
 Probe mr_relaxed_ordering, mr_advise, mw_type, dm_alloc;
 Probe op_transfer, op_send_inline, op_atomic, op_atomic_write, op_flush, op_odp_write;  // traffic.cpp
+Probe umad_abi, umad_register2, umad_smi;                                               // umad.cpp
 }  // namespace probes
 
 namespace catalog {
@@ -80,6 +81,10 @@ inline constexpr FeatureRow kRows[] = {
   {"op.atomic_write", traffic, op_atomic_write, "An 8-byte write that cannot tear"},
   {"op.flush", traffic, op_flush, "Flushing earlier writes to global visibility"},
   {"op.odp_write", traffic, op_odp_write, "RDMA WRITE into the middle of an on-demand page"},
+
+  {"umad.abi", kernel, umad_abi, "The kernel's interface for management datagrams, with its version"},
+  {"umad.register2", kernel, umad_register2, "Registering an agent with REGISTER_AGENT2"},
+  {"umad.smi", kernel, umad_smi, "Subnet management on some port; the value tells each port"},
 
   {"qp_attr.state", objects, qp_attr_bit, {}, 0},
   {"qp_attr.cur_state", objects, qp_attr_bit, {}, 1},
@@ -258,6 +263,7 @@ inline constexpr Family kFamilies[] = {
     {"Queues", "qp. cq. srq.", "Can a program use it through the installed library?"},
     {"Memory", "mr. mw. dm.", "Can a program use it through the installed library?"},
     {"Operations", "op.", "Does it complete on a loopback RC connection, with the right data?"},
+    {"Management datagrams", "umad.", "Does the kernel offer it for this device? Nothing is sent."},
     {"QP attributes", "qp_attr.",
      "Does this attr_mask bit work for some QP type and transition that may carry it?"},
     {"Device attributes", "device_attr.", "Is this field of ibv_device_attr_ex reported at all?", true},

@@ -10,6 +10,7 @@
 #include "probes/addressing.hpp"
 #include "probes/isolation.hpp"
 #include "probes/session.hpp"
+#include "probes/umad.hpp"
 
 namespace rdmashim {
 namespace {
@@ -115,6 +116,7 @@ DeviceReport probe_device(Session& session) {
   for (const Feature feature : Feature::all()) {
     report.features.push_back({std::string(feature->id), session.verdict(feature)});
   }
+  for (Error& fault : umad_faults(session)) report.findings.push_back({Severity::warning, std::move(fault)});
   static_cast<void>(session.step("the search for newer commands", [&]() -> Result<> {
     for (std::string& id : uncatalogued_commands(session)) {
       report.features.push_back(

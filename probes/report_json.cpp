@@ -110,6 +110,13 @@ std::string to_json(const Report& report, bool indented) {
   return json.close_object().done(indented);
 }
 
+JsonWriter& add_verdicts(JsonWriter& json, const std::vector<Finding>& findings,
+                         const std::vector<FeatureVerdict>& features) {
+  json.add_list("findings", findings, write_finding).key("features").open_object();
+  for (const FeatureVerdict& feature : features) add_feature(json, feature);
+  return json.close_object();
+}
+
 std::string findings_to_json(const Report& report, bool indented) {
   JsonWriter json;
   return add_host_and_findings(json.open_object().add("schema", kSchema), report)

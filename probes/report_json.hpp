@@ -15,6 +15,12 @@ std::string to_json(const Report& report, bool indented);
 // The same object with only the host and the findings.
 std::string findings_to_json(const Report& report, bool indented);
 
+class JsonWriter;
+
+// Adds `findings` and `features`, as a report has them, to an object that is open.
+JsonWriter& add_verdicts(JsonWriter& json, const std::vector<Finding>& findings,
+                         const std::vector<FeatureVerdict>& features);
+
 // One line of a log file. `fallback` is empty for a call that failed.
 std::string to_json_line(const Error& error, std::string_view fallback);
 

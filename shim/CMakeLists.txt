@@ -1,4 +1,4 @@
-rdmashim_layer(shim OBJECT explain fallbacks)
+rdmashim_layer(shim OBJECT explain fallbacks mad)
 target_link_libraries(rdmashim_shim PUBLIC rdmashim_probes)
 
 add_library(rdmashim SHARED)

@@ -3,7 +3,7 @@
 
 # make is CMake's default generator, which cmake only recommends.
 build_packages=(g++ cmake make ninja-build pkg-config libexpected-dev libfmt-dev rapidjson-dev libtomlplusplus-dev
-  libibverbs-dev librdmacm-dev ibverbs-providers)
+  libibverbs-dev libibumad-dev librdmacm-dev ibverbs-providers)
 matrix_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 debian-archive-keyring
   ibverbs-providers ibverbs-utils)
 # The kernel's build tools come ready-made, and link against the last two.
@@ -11,7 +11,7 @@ siw_packages=(make gcc-12 binutils libelf1 libssl3)
 lint_packages=(clang-format clang-tidy shellcheck jq)
 test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-jsonschema ibverbs-utils rdmacm-utils strace
   nlohmann-json3-dev prometheus prometheus-node-exporter ansible-core chromium curl
-  valgrind procps)
+  ibsim-utils opensm infiniband-diags valgrind procps)
 bench_packages=(jq hyperfine ucx-utils time)
 
 # Prints those of its arguments that are not installed.

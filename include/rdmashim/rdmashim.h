@@ -17,6 +17,7 @@
 #include <rdmashim/device.h>
 #include <rdmashim/error.h>
 #include <rdmashim/events.h>
+#include <rdmashim/mad.h>
 #include <rdmashim/memory.h>
 #include <rdmashim/poll.h>
 #include <rdmashim/post.h>

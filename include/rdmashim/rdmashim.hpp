@@ -2,6 +2,7 @@
 // describe each call. Header-only, and it throws only from Expected::value().
 #pragma once
 
+#include <rdmashim/mad.hpp>
 #include <rdmashim/objects.hpp>
 #include <vector>
 

@@ -120,6 +120,7 @@ void build_sysfs(const World& world, const fs::path& root) {
     fs::create_directories(root / folder);
   }
   write_line(root / "class/infiniband_verbs/abi_version", "6");
+  write_line(root / "class/infiniband_mad/abi_version", "5");  // tests/mad has the ports that carry MADs
   for (int i = 0; i < world.device_count; ++i) write_device(world, world.devices.at(i), root);
 }
 
