@@ -5,3 +5,8 @@ target_compile_definitions(rdmashim_cli PRIVATE RDMASHIM_VERSION="${PROJECT_VERS
 target_link_libraries(rdmashim_cli PRIVATE rdmashim_shim)
 rdmashim_self_contained(rdmashim_cli)
 install(TARGETS rdmashim_cli)
+
+# `run` finds the preload beside the program, wherever the two are moved together.
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_source_files_properties(run.cpp PROPERTIES COMPILE_DEFINITIONS RDMASHIM_BIN_TO_LIB="${bin_to_lib}")
+add_dependencies(rdmashim_cli rdmashim_preload)

@@ -35,7 +35,7 @@ constexpr Driver kDrivers[] = {
   {.id = 15, .name = "hfi1", .bus_drivers = "hfi1", .provider = "hfi1verbs"},
   {.id = 16, .name = "qib", .bus_drivers = "ib_qib", .provider = "ipathverbs"},
   {.id = 17, .name = "efa", .bus_drivers = "efa"},
-  {.id = 18, .name = "siw", .bus_drivers = "", .ignores_on_iwarp = kAllButStateAndAccess, .ignores_iova = true,
+  {.id = 18, .name = "siw", .bus_drivers = "", .ignores_on_iwarp = kAllButStateAndAccess, .ignores_iova = true, .memlock_binds_root = true,
    .in_software = true},
   {.id = 19, .name = "erdma", .bus_drivers = "erdma"},
   {.id = 20, .name = "mana", .bus_drivers = "mana"},

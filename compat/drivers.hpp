@@ -21,6 +21,7 @@ struct Driver {
   bool ignores_iova = false;
   bool ignores_raw_packet = false;  // some kernels create such a QP, and none can drive it
   bool relaxes_ordering = false;
+  bool memlock_binds_root = false;  // on some kernels it does its own accounting, with no exemption
   bool provider_adds_caps = false;  // tso_caps, packet_pacing_caps, pci_atomic_caps
   // These pin no queues. On kernels without the QP CREATE ioctl, their clean-up after a failed creation of a
   // QP can corrupt the kernel.

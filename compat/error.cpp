@@ -83,6 +83,7 @@ Error::Error(const Refusal& refusal) : Error(Error(reason_for(refusal)).from(ref
 Error&& Error::from(const Refusal& refusal) && {
   call = refusal.call;
   code = refusal.code;
+  native = refusal.native;
   domain = code == 0 ? Domain::none : Domain::error_number;
   return std::move(*this);
 }

@@ -24,11 +24,19 @@ enum class Domain : std::uint8_t {
   mad_status = RDMASHIM_DOMAIN_MAD_STATUS,
 };
 
+// Exactly how a native call failed, for the preload to hand on.
+struct NativeFailure {
+  bool happened = false;
+  int returned = 0;
+  int left_in_errno = 0;  // 0 when the call left errno alone
+};
+
 // A failed native call, whatever its return convention. Small, and free to make.
 struct Refusal {
   const char* call;
   int code;   // a positive errno, or 0 when the call gave none
   Layers by;  // set only when the refusal was seen to be made in user space
+  NativeFailure native = {};
 
   // Stubs and kernels of different ages spell "I do not have this" in different ways.
   bool says_unsupported() const;
@@ -50,6 +58,7 @@ struct [[nodiscard]] Error {
   std::string field;
   std::string message;
   std::string remedy;
+  NativeFailure native;
 
   Error();
   explicit Error(Reason why);

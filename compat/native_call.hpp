@@ -9,11 +9,18 @@
 #include <type_traits>
 
 #include "compat/error.hpp"
+#include "compat/stand_in.hpp"
 
 namespace rdmashim {
 
 // Loads a library for good: providers register themselves with it, so it can never be unloaded.
 Result<void*> load_library(const char* soname, Reason if_missing);
+
+// Whether librdmashim-preload.so is in this process.
+bool under_preload();
+
+// dlvsym, past the preload.
+void* find_symbol(void* library, const char* name, const char* version);
 
 // True for the placeholders that libibverbs puts in the slots that a provider leaves empty.
 bool is_stub(const void* function);
@@ -32,7 +39,7 @@ class NativeCall<R(Args...)> {
 
   // An exported symbol. The version must be exact: older versions are twins with other structure layouts.
   NativeCall(void* library, const char* name, const char* version)
-      : name_(name), function_(reinterpret_cast<Function>(dlvsym(library, name, version))) {}
+      : name_(name), function_(reinterpret_cast<Function>(find_symbol(library, name, version))) {}
 
   // A slot of a context. `if_null` is the layer to blame when there is nothing in it.
   NativeCall(const char* name, Function slot, Layer if_null, bool may_be_stub = true)
@@ -42,7 +49,7 @@ class NativeCall<R(Args...)> {
   Native<Value> operator()(Args... args) const {
     if (function_ == nullptr) return tl::unexpected(Refusal{name_, EOPNOTSUPP, if_null_});
     const int callers_errno = std::exchange(errno, 0);
-    const R returned = function_(args...);
+    const R returned = function_(real(args)...);
     if (std::is_pointer_v<R> ? !returned : !!returned) [[unlikely]] {
       return tl::unexpected(refusal(returned));
     }
@@ -68,8 +75,11 @@ class NativeCall<R(Args...)> {
   template <class Returned>
   [[gnu::cold]] Refusal refusal(Returned returned) const {
     const int left_in_errno = errno;
-    Refusal refused{name_, left_in_errno, {}};
-    if constexpr (!std::is_pointer_v<R>) refused.code = error_code(returned);
+    Refusal refused{name_, left_in_errno, {}, {true, 0, left_in_errno}};
+    if constexpr (!std::is_pointer_v<R>) {
+      refused.code = error_code(returned);
+      refused.native.returned = returned;
+    }
     // A failed system call sets errno. An error returned without that never reached the kernel.
     if (refused.code != 0 && left_in_errno == 0) refused.by = Layer::provider;
     if (refused.says_unsupported()) refused.by |= lacking();

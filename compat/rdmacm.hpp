@@ -7,8 +7,10 @@
 
 namespace rdmashim {
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define RDMASHIM_CM_CALL(call) \
   NativeCall<decltype(rdma_##call)> call { library, "rdma_" #call, "RDMACM_1.0" }
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Rdmacm {
   void* library;

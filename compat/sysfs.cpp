@@ -118,7 +118,7 @@ Result<Descriptor> KernelDevice::open_node() const {
 Result<std::vector<KernelDevice>> list_kernel_devices() {
   const auto names = list_folder(sysfs_root() + "/class/infiniband");
   if (!names && names.error().code == ENOENT) return fail(Error("rdma_modules_missing"));
-  RDMASHIM_CHECK(names);
+  if (!names) return fail(explain_exhaustion(names.error(), ""));
   if (names->empty()) return fail(why_no_device());
   std::vector<KernelDevice> devices;
   for (const std::string& name : *names) devices.push_back({.name = name});

@@ -59,9 +59,21 @@ Result<DeviceList> DeviceList::get() {
 Result<Owned<ibv_context>> open_context(ibv_device* device) {
   auto context = own(verbs().open_device(device));
   if (context) return std::move(*context);
-  return fail(why_unusable(device->name, [&](const KernelDevice&, int) {
-    return explain_exhaustion(context.error(), device->name);
-  }));
+  return fail(why_not_opened(device->name, context.error()));
+}
+
+Error why_not_opened(std::string_view device_name, const Refusal& refusal) {
+  return why_unusable(device_name,
+                      [&](const KernelDevice&, int) { return explain_exhaustion(refusal, device_name); });
+}
+
+Result<std::vector<std::string>> usable_device_names() {
+  RDMASHIM_TRY(list, DeviceList::get());
+  std::vector<std::string> names;
+  for (const ibv_device* device : list.devices()) names.emplace_back(device->name);
+  if (!names.empty()) return names;
+  RDMASHIM_TRY(in_kernel, list_kernel_devices());
+  return fail(why_unlisted(in_kernel.front().name));
 }
 
 Result<Owned<ibv_context>> open_context(std::string_view device_name) {
@@ -97,6 +109,11 @@ Native<> query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attr
 }
 
 Native<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex* attr) {
+  if (under_preload() && attr->qp_type != IBV_QPT_XRC_RECV &&
+      (attr->comp_mask & IBV_QP_INIT_ATTR_IND_TABLE) == 0) {
+    attr->send_cq = real(attr->send_cq);
+    if (attr->qp_type != IBV_QPT_XRC_SEND) attr->recv_cq = real(attr->recv_cq);
+  }
   if (attr->comp_mask != IBV_QP_INIT_ATTR_PD) return RDMASHIM_SLOT(context, create_qp_ex)(context, attr);
   return verbs().create_qp(attr->pd, reinterpret_cast<ibv_qp_init_attr*>(attr));
 }

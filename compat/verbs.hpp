@@ -14,8 +14,10 @@
 
 namespace rdmashim {
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define RDMASHIM_VERB(verb, version) \
   NativeCall<decltype(ibv_##verb)> verb { library, "ibv_" #verb, "IBVERBS_" version }
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Verbs {
   void* library;
@@ -23,9 +25,11 @@ struct Verbs {
   RDMASHIM_VERB(get_device_list, "1.1");
   RDMASHIM_VERB(free_device_list, "1.1");
   RDMASHIM_VERB(open_device, "1.1");
+  RDMASHIM_VERB(import_device, "1.10");
   RDMASHIM_VERB(close_device, "1.1");
   RDMASHIM_VERB(query_device, "1.1");
   RDMASHIM_VERB(query_port, "1.1");
+  RDMASHIM_VERB(query_gid, "1.1");
   RDMASHIM_VERB(query_pkey, "1.1");
   RDMASHIM_VERB(alloc_pd, "1.1");
   RDMASHIM_VERB(dealloc_pd, "1.1");
@@ -46,6 +50,7 @@ struct Verbs {
   RDMASHIM_VERB(qp_to_qp_ex, "1.6");
   RDMASHIM_VERB(modify_qp, "1.1");
   RDMASHIM_VERB(query_qp, "1.1");
+  RDMASHIM_VERB(query_qp_data_in_order, "1.14");
   RDMASHIM_VERB(destroy_qp, "1.1");
   RDMASHIM_VERB(query_ece, "1.10");
   RDMASHIM_VERB(set_ece, "1.10");
@@ -63,6 +68,8 @@ struct Verbs {
   RDMASHIM_VERB(fork_init, "1.1");
   RDMASHIM_VERB(is_fork_initialized, "1.13");
   NativeCall<decltype(_ibv_query_gid_table)> query_gid_table{library, "_ibv_query_gid_table", "IBVERBS_1.11"};
+  NativeCall<int(ibv_qp*, void*, void*)> qp_attach_comp_cntr{library, "ibv_qp_attach_comp_cntr",
+                                                             "IBVERBS_1.18"};
 };
 
 #undef RDMASHIM_VERB
@@ -147,6 +154,10 @@ Result<Owned<ibv_context>> open_context(ibv_device* device);
 
 // Why libibverbs leaves this device out of its list.
 Error why_unlisted(std::string_view device_name);
+Error why_not_opened(std::string_view device_name, const Refusal& refusal);
+
+// At least one name, or why libibverbs lists no device.
+Result<std::vector<std::string>> usable_device_names();
 
 // Zeroes the attributes first, which some releases leave undone. The value is false when only the older query
 // was answered, so that the extended fields are unknown.

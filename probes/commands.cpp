@@ -24,7 +24,7 @@ bool says_absent(int code) { return code == EINVAL || code == ENOSYS || code == 
 
 // Success, EACCES, EIO and the rest are no answer to the question.
 Error no_answer(const char* request, int code) {
-  const Error error = Refusal{request, code, {}};
+  Error error = Refusal{request, code, {}};
   if (error.reason != "unexplained" && error.reason != "not_supported") return error;
   return Error("probe_inconclusive",
                text("{} gave {}, which fits no known kernel", request, errno_name(code)));

@@ -15,11 +15,19 @@ enum class Tier : std::uint8_t {
   named,  // changes meaning, so it is off until named
 };
 
+// How an unmodified program may have it.
+enum class Preloaded : std::uint8_t {
+  same,
+  named,        // off until named, whatever its tier
+  linked_only,  // the program would have to know of it
+};
+
 struct FallbackRow {
   std::string_view id;
   Tier tier;
   std::string_view features;  // those that it stands in for, separated by spaces
   std::string_view effect;
+  Preloaded preloaded = Preloaded::same;
 };
 
 // clang-format off
@@ -28,7 +36,7 @@ inline constexpr FallbackRow kFallbackRows[] = {
    "Batches are checked, and then posted with ibv_post_send. If the queue fills in mid-batch, the error says how "
    "many requests were posted"},
   {"cq_extended.emulate", Tier::exact, "cq.extended",
-   "Extended polling runs over ibv_poll_cq, one completion at a time, so none is ever held back"},
+   "Extended polling runs over ibv_poll_cq, one completion at a time, so none is ever held back", Preloaded::named},
   {"query.legacy", Tier::exact, "uverbs.ex.query_device",
    "Device, port and GID queries use the older calls or sysfs. Fields that these lack are marked as not reported"},
   {"registration.legacy", Tier::exact, "mr.iova",
@@ -42,7 +50,7 @@ inline constexpr FallbackRow kFallbackRows[] = {
    "the range while it is registered"},
   {"rate_limit.pace", Tier::named, "qp_attr.rate_limit",
    "The shim's posting calls hold the average rate of payload, answering \"retry\" rather than sleeping. Each post "
-   "still leaves at full speed"},
+   "still leaves at full speed", Preloaded::linked_only},
   {"rate_limit.drop", Tier::named, "qp_attr.rate_limit", "The QP has no rate limit"},
   {"timestamp.software", Tier::named, "cq.timestamp",
    "A completion's timestamp is the time when it was polled, in nanoseconds"},
@@ -50,7 +58,7 @@ inline constexpr FallbackRow kFallbackRows[] = {
   {"limits.clamp", Tier::named, "",
    "A queue that is over a limit is created at the limit. The caller must use the sizes that were granted"},
   {"rereg.replace", Tier::named, "mr.rereg",
-   "A new region replaces the old one. Its keys differ, and both are pinned for a moment"},
+   "A new region replaces the old one. Its keys differ, and both are pinned for a moment", Preloaded::linked_only},
 };
 // clang-format on
 

@@ -96,6 +96,8 @@ std::string_view name(Source source) {
   return kNames[static_cast<std::size_t>(source)];
 }
 
+std::span<const std::pair<std::string_view, int ibv_device_attr::*>> advertised_counts() { return kCounts; }
+
 std::vector<Limit> host_limits() {
   const Memlock memlock = read_memlock();
   return {{.name = "memlock",

@@ -27,6 +27,9 @@ struct Limit {
   auto fields() { return std::tie(name, source, value, per_qp_type, note); }
 };
 
+// The limits that are a count in ibv_device_attr, by name.
+std::span<const std::pair<std::string_view, int ibv_device_attr::*>> advertised_counts();
+
 std::vector<Limit> host_limits();
 std::vector<Limit> device_limits(Session& session);
 

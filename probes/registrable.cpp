@@ -56,7 +56,7 @@ Registrable registrable(const Driver& driver, std::uint64_t pinned) {
     if (limit && *limit < least.bytes) least = {*limit, name};
   };
   const Memlock memlock = read_memlock();
-  if (!memlock.exempt) consider(memlock.soft, "memlock");
+  if (!memlock.exempt || driver.memlock_binds_root) consider(memlock.soft, "memlock");
   consider(cgroup_memory_limit(), "memory_cgroup");
   if (const auto table = translation_table(driver)) consider(table->bytes, "translation_table");
   least.bytes -= std::min(least.bytes, pinned);

@@ -124,9 +124,10 @@ std::string findings_to_json(const Report& report, bool indented) {
       .done(indented);
 }
 
-std::string to_json_line(const Error& error, std::string_view fallback) {
+std::string to_json_line(const Error& error, std::string_view fallback, std::uint64_t count) {
   JsonWriter json;
   json.open_object().add("time", std::time(nullptr)).add("pid", getpid()).add_text("fallback", fallback);
+  if (count != 0) json.add("count", count);
   return add_error(json, error).close_object().done(false);
 }
 

@@ -1,4 +1,4 @@
-rdmashim_layer(shim OBJECT explain fallbacks mad)
+rdmashim_layer(shim OBJECT explain fallbacks mad preload)
 target_link_libraries(rdmashim_shim PUBLIC rdmashim_probes)
 
 add_library(rdmashim SHARED)
@@ -10,3 +10,5 @@ target_link_options(rdmashim PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOU
 set_target_properties(rdmashim PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                                           LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/rdmashim.map)
 rdmashim_self_contained(rdmashim)
+
+add_subdirectory(preload/interposer)

@@ -1,6 +1,7 @@
 #include "shim/capabilities.hpp"
 
 #include "compat/newer_verbs.hpp"
+#include "probes/limits.hpp"
 
 namespace rdmashim {
 namespace {
@@ -72,7 +73,16 @@ void supply(const Policy& policy, Attr& attr) {
 
 }  // namespace
 
+void lower_limits(const Policy& policy, ibv_device_attr& attr) {
+  attr.max_mr_size = std::min(attr.max_mr_size, policy.ceiling("max_mr_size").value_or(UINT64_MAX));
+  for (const auto& [limit, member] : advertised_counts()) {
+    const auto most = policy.ceiling(Ceiling::find(limit).value());
+    if (most && *most < static_cast<unsigned>(attr.*member)) attr.*member = static_cast<int>(*most);
+  }
+}
+
 void apply_policy(const Policy& policy, ibv_device_attr_ex& attr) {
+  lower_limits(policy, attr.orig_attr);
   if (policy.withholds_any()) withdraw(policy, attr);
   supply(policy, attr);
 }

@@ -22,6 +22,7 @@ auto lower_entries(std::uint32_t& entries) {
 }
 
 Result<Owned<ibv_cq>> create_plain(Device& device, const ibv_cq_init_attr_ex& request) {
+  RDMASHIM_CHECK(device.policy().check("max_cqe", "ibv_create_cq", "cqe", request.cqe));
   auto cq = own(verbs().create_cq(device.context(), static_cast<int>(request.cqe), request.cq_context,
                                   request.channel, static_cast<int>(request.comp_vector)));
   if (!cq) return fail(explain_cq(device, request, cq.error()));
@@ -56,7 +57,11 @@ Result<Polled> without_clock(Device& device, const Request& request, const Refus
     Request unstamped = request;
     unstamped->wc_flags &= ~kTimestampFlags;
     auto native = create_natively(device, unstamped);
-    return native ? emulate(std::move(*native), *request) : without_extended(device, request, native.error());
+    if (native) return emulate(std::move(*native), *request);
+    // Under the preload, naming the clock has already accepted an emulated object.
+    const bool implied = device.policy().is_preloaded() && !device.policy().forbids("cq_extended.emulate");
+    return implied ? emulate(create_plain(device, *request), *request)
+                   : without_extended(device, request, native.error());
   });
 }
 
@@ -67,6 +72,7 @@ bool has_timestamps(const ibv_cq_ex& cq, std::uint64_t wc_flags) {
 }
 
 Result<Polled> create_extended(Device& device, const Request& request) {
+  RDMASHIM_CHECK(device.policy().check("max_cqe", "ibv_create_cq_ex", "cqe", request->cqe));
   auto native = create_natively(device, request);
   const bool stamps = (request->wc_flags & kTimestampFlags) != 0;
   // A provider fills only the readers that it has.
@@ -124,6 +130,7 @@ rdmashim_status rdmashim_resize_cq(rdmashim_device* device, ibv_cq* cq, int entr
   return entry(device, {RDMASHIM_NEED(cq)}, [&] {
     ibv_cq_init_attr_ex request{.cqe = static_cast<std::uint32_t>(entries)};
     const auto resize = [&]() -> Result<> {
+      RDMASHIM_CHECK(device->policy().check("max_cqe", "ibv_resize_cq", "cqe", request.cqe));
       const Native<> resized =
           device->attempt("cq.resize", verbs().resize_cq, cq, static_cast<int>(request.cqe));
       if (resized) return {};

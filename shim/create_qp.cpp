@@ -6,6 +6,7 @@
 #include "shim/explain/queues.hpp"
 #include "shim/fallbacks/clamp.hpp"
 #include "shim/fallbacks/wr_api.hpp"
+#include "shim/preload/contexts.hpp"
 
 namespace rdmashim {
 namespace {
@@ -57,20 +58,50 @@ Native<Made> create_natively(const Device& device, Request request) {
   return Made{std::move(*qp), request->cap, ops};
 }
 
-Error lacks_operation(Device& device, Feature feature, Layer by) {
-  Error error = explain_lack(device, feature, {"ibv_create_qp_ex", EOPNOTSUPP, by}, "send_ops_flags");
+// `refusal` is the provider's, where it made one.
+Error lacks_operation(Device& device, Feature feature, Layer by,
+                      Refusal refusal = {"ibv_create_qp_ex", EOPNOTSUPP, {}}) {
+  refusal.by |= by;
+  Error error = explain_lack(device, feature, refusal, "send_ops_flags");
   if (by == Layer::driver)
     error.message = text("the device does not advertise {}, and nothing can stand in for it", feature->id);
   return error;
 }
 
-Result<> check_operations(Device& device, std::uint64_t wanted) {
+// libibverbs follows these before it checks anything.
+Result<> check_pointers(const ibv_qp_init_attr_ex& request) {
+  const auto null = [](const char* field) {
+    return fail(
+        Error("bad_request", text("{} is NULL", field)).from({"ibv_create_qp", EINVAL, {}}).in(field));
+  };
+  if ((request.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && request.pd == nullptr) return null("pd");
+  const bool own_queues = feature_of(request.qp_type) && request.qp_type != IBV_QPT_XRC_RECV &&
+                          (request.comp_mask & IBV_QP_INIT_ATTR_IND_TABLE) == 0;
+  if (own_queues && request.send_cq == nullptr) return null("send_cq");
+  if (own_queues && request.recv_cq == nullptr && request.qp_type != IBV_QPT_XRC_SEND) return null("recv_cq");
+  return {};
+}
+
+Result<> check_policy(Device& device, const ibv_qp_init_attr_ex& request) {
   for (const auto& [flag, feature, device_flags] : kOperations) {
-    if ((wanted & flag) == 0) continue;
-    if (device.policy().withholds(feature)) return fail(lacks_operation(device, feature, Layer::host));
-    if (device_flags != 0 && !device.has_flags(device_flags)) {
-      return fail(lacks_operation(device, feature, Layer::driver));
-    }
+    if ((operations_in(request) & flag) != 0 && device.policy().withholds(feature))
+      return fail(lacks_operation(device, feature, Layer::host));
+  }
+  for (const QpCapacity& capacity : kQpCapacities) {
+    if (capacity.for_receiving && request.srq != nullptr) continue;
+    const Ceiling limit = capacity.limit == nullptr                     ? Ceiling("max_inline_data")
+                          : capacity.limit == &ibv_device_attr::max_sge ? Ceiling("max_sge")
+                                                                        : "max_qp_wr";
+    RDMASHIM_CHECK(
+        device.policy().check(limit, "ibv_create_qp", capacity.field, request.cap.*capacity.member));
+  }
+  return {};
+}
+
+Result<> check_truly_accepted(Device& device, std::uint64_t operations) {
+  for (const auto& [flag, feature, device_flags] : kOperations) {
+    if ((operations & flag) == 0 || device_flags == 0 || device.has_flags(device_flags)) continue;
+    RDMASHIM_CHECK(device.false_success(lacks_operation(device, feature, Layer::driver)));
   }
   return {};
 }
@@ -80,11 +111,13 @@ Result<> check_emulable(Device& device, const ibv_qp_init_attr_ex& request, cons
   const std::uint64_t beyond = wanted & ~EmulatedSq::operations_of(request.qp_type);
   const bool has_atomics = device.attrs().orig_attr.atomic_cap != IBV_ATOMIC_NONE;
   for (const auto& [flag, feature, device_flags] : kOperations) {
-    if (device_flags != 0 && (beyond & flag) != 0)
-      return fail(explain_lack(device, feature, refusal, "send_ops_flags"));
+    if (device_flags != 0 && (beyond & flag) != 0) {
+      return fail(lacks_operation(device, feature,
+                                  device.has_flags(device_flags) ? Layer::provider : Layer::driver, refusal));
+    }
     const bool atomic = feature == "op.fetch_add" || feature == "op.cmp_swap";
     if (atomic && (wanted & flag) != 0 && !has_atomics)
-      return fail(lacks_operation(device, feature, Layer::driver));
+      return fail(lacks_operation(device, feature, Layer::driver, refusal));
   }
   if (beyond == 0) return {};
   return fail(Error("bad_opcode", text("send_ops_flags has {:#x}, which a QP of type {} cannot carry", beyond,
@@ -96,9 +129,13 @@ Result<> check_emulable(Device& device, const ibv_qp_init_attr_ex& request, cons
 // Providers refuse the extended operations in different ways. That they were the cause shows when the rest
 // works.
 Result<Made> create(Device& device, const Request& request) {
-  RDMASHIM_CHECK(check_operations(device, operations_in(*request)));
+  RDMASHIM_CHECK(check_pointers(*request));
+  RDMASHIM_CHECK(check_policy(device, *request));
   auto native = create_natively(device, request);
-  if (native) return std::move(*native);
+  if (native) {
+    RDMASHIM_CHECK(check_truly_accepted(device, operations_in(*request)));
+    return std::move(*native);
+  }
   const Refusal refusal = native.error();
   const bool worth_retry =
       refusal.says_unsupported() || (refusal.code == EINVAL && device.may_fail_qp_creation());
@@ -169,10 +206,6 @@ rdmashim_status rdmashim_create_qp_ex_sized(rdmashim_device* device, ibv_qp_init
                                             ibv_qp** qp, rdmashim_sq* sq) {
   return entry(device, {RDMASHIM_NEED(attr), RDMASHIM_NEED(qp)}, [&]() -> Result<> {
     RDMASHIM_TRY(request, Request::from(attr, size));
-    // libibverbs follows this pointer before it checks anything.
-    if ((request->comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && request->pd == nullptr) {
-      return fail(Error("bad_request", "comp_mask has IBV_QP_INIT_ATTR_PD, but pd is NULL").in("pd"));
-    }
     return create_with_handle(*device, request, &attr->cap, qp, sq);
   });
 }
@@ -198,5 +231,7 @@ rdmashim_status rdmashim_adopt_qp(rdmashim_device* device, ibv_qp* qp, rdmashim_
 }
 
 rdmashim_status rdmashim_destroy_qp(rdmashim_device* device, ibv_qp* qp) {
+  // The QP may have been created through the preload, by another part of the program.
+  if (qp != nullptr && under_preload()) preload::forget_qp(*qp);
   return destroy_entry(device, "qp", qp);
 }

@@ -2,6 +2,7 @@
 
 #include "probes/limits.hpp"
 #include "probes/session.hpp"
+#include "shim/capabilities.hpp"
 
 namespace rdmashim {
 
@@ -54,7 +55,10 @@ Result<DeviceAttrs> Device::probed_attrs() {
 ibv_device_attr_ex Device::attrs() {
   const std::scoped_lock lock(facts_mutex_);
   ibv_device_attr_ex queried;
-  if (!attrs_ && query_device(context_, &queried, sizeof queried)) attrs_ = queried;
+  if (!attrs_ && query_device(context_, &queried, sizeof queried)) {
+    lower_limits(policy_, queried.orig_attr);
+    attrs_ = queried;
+  }
   return attrs_.value_or(ibv_device_attr_ex{});
 }
 
@@ -66,10 +70,25 @@ bool Device::has_flags(std::uint64_t flags) {
 
 std::vector<Port> Device::ports() { return query_ports(context_).value_or(std::vector<Port>{}); }
 
+Result<> Device::false_success(Error why) {
+  if (!policy_.is_preloaded()) return fail(std::move(why));
+  why.message += "; the call succeeds all the same";
+  log_.write(std::move(why).on(name()));
+  return {};
+}
+
 Error Device::offer(Fallback fallback, Error cause) const {
-  cause.remedy = policy_.forbids(fallback)
-                     ? text("stop forbidding {}, which would stand in", fallback->id)
-                     : text("allow {0} (RDMASHIM_ALLOW={0}). {1}", fallback->id, fallback->effect);
+  if (policy_.refuses_stand_in(fallback)) {
+    cause.remedy = text(
+        "link librdmashim for {}: this provider has calls of its own, which could be handed the emulated "
+        "object",
+        fallback->id);
+  } else if (policy_.forbids(fallback)) {
+    cause.remedy = text("stop forbidding {}, which would stand in", fallback->id);
+  } else {
+    cause.remedy = text("allow {0} ({1}{0}). {2}", fallback->id,
+                        policy_.is_preloaded() ? "--allow " : "RDMASHIM_ALLOW=", fallback->effect);
+  }
   return cause;
 }
 

@@ -34,6 +34,7 @@ class Device {
   ibv_context* context() const { return context_; }
   std::string_view name() const { return context_->device->name; }
   bool is_iwarp() const { return context_->device->transport_type == IBV_TRANSPORT_IWARP; }
+  bool owns_context() const { return owner_ != nullptr; }
   const Policy& policy() const { return policy_; }
   const Log& log() const { return log_; }
   const std::string& skipped() const { return skipped_; }
@@ -73,6 +74,8 @@ class Device {
   Result<> fall_back(Fallback fallback, const std::function<Error()>& cause) {
     return fall_back(fallback, cause, [] { return Result<>(); });
   }
+  // For a success that is known to be false. An unmodified program keeps it, and the error is only logged.
+  Result<> false_success(Error why);
   Error offer(Fallback fallback, Error cause) const;
   void record(Fallback fallback, const std::function<Error()>& cause);
   std::size_t fallbacks_taken(std::span<rdmashim_fallback> taken);

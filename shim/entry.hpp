@@ -20,6 +20,21 @@ struct Required {
 #define RDMASHIM_NEED(argument) \
   ::rdmashim::Required { #argument, argument }
 
+// Marks the thread as working in the shim, so that the preload passes its verbs straight on.
+class Inside {
+ public:
+  Inside() : was_(std::exchange(inside_, true)) {}
+  Inside(const Inside&) = delete;
+  Inside& operator=(const Inside&) = delete;
+  ~Inside() { inside_ = was_; }
+
+  static bool now() { return inside_; }
+
+ private:
+  static inline thread_local constinit bool inside_ = false;
+  bool was_;
+};
+
 // Logs the error, and makes it the thread's last. `device` may be null.
 rdmashim_status publish(Device* device, Error error);
 rdmashim_status publish_null(Device* device, const char* argument);
@@ -28,6 +43,7 @@ rdmashim_status publish_null(Device* device, const char* argument);
 template <class Body>
 rdmashim_status entry_without_device(std::initializer_list<Required> required, Body&& body,
                                      Device* device = nullptr) {
+  const Inside inside;
   try {
     for (const Required& argument : required) {
       if (argument.pointer == nullptr) [[unlikely]]

@@ -20,6 +20,7 @@ constexpr rdmashim_error kOutOfMemory{
     .text = "the process is out of memory [out_of_resources; host; ENOMEM]"};
 
 thread_local constinit CError last;
+thread_local constinit NativeFailure last_native;
 thread_local constinit bool out_of_memory = false;
 
 }  // namespace
@@ -55,11 +56,15 @@ void CError::assign(const Error& error) {
 
 rdmashim_status set_last_error(const Error& error) {
   last.assign(error);
+  last_native = error.native;
   out_of_memory = false;
   return last.get()->status;
 }
 
+NativeFailure last_native_failure() { return last_native; }
+
 rdmashim_status set_out_of_memory() {
+  last_native = {};
   out_of_memory = true;
   return kOutOfMemory.status;
 }

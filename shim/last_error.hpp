@@ -30,6 +30,8 @@ class CError {
 // Makes it this thread's last error, and returns its class.
 rdmashim_status set_last_error(const Error& error);
 
+NativeFailure last_native_failure();
+
 // The same for when no Error can be made.
 rdmashim_status set_out_of_memory();
 

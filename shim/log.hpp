@@ -10,6 +10,20 @@
 
 namespace rdmashim {
 
+// "rdmashim: WORDS" and a newline. A reader that has gone does not raise SIGPIPE.
+void write_to_stderr(std::string_view words);
+
+// What RDMASHIM_LOG names.
+struct LogTargets {
+  static Result<LogTargets> from_environment();
+
+  // One JSON line, if there is a file. `count` is for the summary of a repeated failure.
+  void to_file(const Error& error, std::string_view fallback, std::uint64_t count = 0) const;
+
+  bool standard_error = false;
+  std::string path;
+};
+
 class Log {
  public:
   static Result<Log> open(const rdmashim_options& options);
@@ -20,8 +34,7 @@ class Log {
  private:
   rdmashim_log_fn callback_ = nullptr;
   void* context_ = nullptr;
-  bool to_stderr_ = false;
-  std::string path_;
+  LogTargets targets_;
 };
 
 }  // namespace rdmashim

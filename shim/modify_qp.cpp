@@ -13,12 +13,20 @@ Pacer* pacer_of(Device& device, const ibv_qp* qp) {
   return emulation != nullptr ? emulation->pacer() : nullptr;
 }
 
+Result<> check_ceilings(const Policy& policy, const ibv_qp_attr& attr, std::uint32_t mask) {
+  if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0)
+    RDMASHIM_CHECK(policy.check("max_qp_init_rd_atom", "ibv_modify_qp", "max_rd_atomic", attr.max_rd_atomic));
+  if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) == 0) return {};
+  return policy.check("max_qp_rd_atom", "ibv_modify_qp", "max_dest_rd_atomic", attr.max_dest_rd_atomic);
+}
+
 // Every layer refuses a rate before it changes anything, so the rest of the request can be made again.
 Result<> without_rate_limit(Device& device, ibv_qp* qp, ibv_qp_attr* attr, std::uint32_t mask,
                             const Error& cause) {
   const Policy& policy = device.policy();
   Pacer* pacer = pacer_of(device, qp);
   if (pacer == nullptr && !policy.permits("rate_limit.drop")) {
+    if (policy.is_preloaded()) return fail(device.offer("rate_limit.drop", cause));
     if (!policy.permits("rate_limit.pace")) return fail(cause);
     return fail(Error(cause).fix(
         "rate_limit.pace needs a QP that was created with an rdmashim_sq, and without flush or "
@@ -52,6 +60,7 @@ rdmashim_status mcast_entry(Device* device, ibv_qp* qp, const ibv_gid* gid, std:
 }  // namespace
 
 Result<> modify_qp(Device& device, ibv_qp* qp, ibv_qp_attr* attr, std::uint32_t mask) {
+  RDMASHIM_CHECK(check_ceilings(device.policy(), *attr, mask));
   const Native<> modified = (mask & device.policy().withheld_mask()) != 0
                                 ? tl::unexpected(Device::withheld("ibv_modify_qp"))
                                 : verbs().modify_qp(qp, attr, static_cast<int>(mask));

@@ -1,6 +1,7 @@
 // Listing, opening and adopting devices.
 #include "probes/addressing.hpp"
 #include "shim/entry.hpp"
+#include "shim/preload/contexts.hpp"
 
 namespace rdmashim {
 namespace {
@@ -9,15 +10,6 @@ struct Choice {
   std::string name;
   std::string skipped;
 };
-
-Result<std::vector<std::string>> usable_names() {
-  RDMASHIM_TRY(list, DeviceList::get());
-  std::vector<std::string> names;
-  for (const ibv_device* device : list.devices()) names.emplace_back(device->name);
-  if (!names.empty()) return names;
-  RDMASHIM_TRY(in_kernel, list_kernel_devices());
-  return fail(why_unlisted(in_kernel.front().name));
-}
 
 // From sysfs, so that no context is opened for a device that is not chosen. With no port up, it is the first.
 std::vector<Choice> by_preference(const std::vector<std::string>& names) {
@@ -53,7 +45,7 @@ Result<Opened> open_best() {
     RDMASHIM_TRY(only, open_context(list.devices().front()));
     return Opened{std::move(only)};
   }
-  RDMASHIM_TRY(names, usable_names());
+  RDMASHIM_TRY(names, usable_device_names());
   std::optional<Error> first_failure;
   std::vector<std::string> skipped;
   for (const Choice& choice : by_preference(names)) {
@@ -88,7 +80,7 @@ using namespace rdmashim;
 
 rdmashim_status rdmashim_list_devices(rdmashim_device_name* names, size_t capacity, size_t* count) {
   return entry_without_device({RDMASHIM_NEED(count)}, [&]() -> Result<> {
-    RDMASHIM_TRY(usable, usable_names());
+    RDMASHIM_TRY(usable, usable_device_names());
     for (std::size_t i = 0; names != nullptr && i < std::min(capacity, usable.size()); ++i)
       copy_text(names[i].name, usable[i]);
     *count = usable.size();
@@ -102,6 +94,8 @@ rdmashim_status rdmashim_open_sized(const char* name, const rdmashim_options* op
     RDMASHIM_TRY(opened, name != nullptr ? open_named(name) : open_best());
     ibv_context* context = opened.context.get();
     *device = new rdmashim_device(context, std::move(opened.context), policy, log, std::move(opened.skipped));
+    // The program may use plain verbs on it too.
+    if (under_preload()) preload::attach(context);
     return {};
   });
 }
@@ -117,7 +111,10 @@ rdmashim_status rdmashim_adopt_sized(ibv_context* context, const rdmashim_option
   });
 }
 
-void rdmashim_close(rdmashim_device* device) { delete device; }
+void rdmashim_close(rdmashim_device* device) {
+  if (device != nullptr && device->owns_context() && under_preload()) preload::detach(device->context());
+  delete device;
+}
 
 ibv_context* rdmashim_context(const rdmashim_device* device) {
   return device != nullptr ? device->context() : nullptr;

@@ -3,17 +3,32 @@
 
 #include <rdmashim/device.h>
 
+#include <array>
 #include <bitset>
 
 #include "probes/catalog.hpp"
 #include "probes/fallback_table.hpp"
+#include "shim/ceilings.hpp"
 
 namespace rdmashim {
+
+enum class Interface : std::uint8_t { linked, preload };
+
+// The kernel's own commands cannot be hidden.
+inline bool can_be_withheld(Feature feature) {
+  return !feature->id.starts_with("uverbs.") && !feature->id.starts_with("umad.") &&
+         !feature->id.starts_with("mad.");
+}
 
 class Policy {
  public:
   // From the options and the environment together.
-  static Result<Policy> read(const rdmashim_options& options);
+  static Result<Policy> read(const rdmashim_options& options, Interface interface = Interface::linked);
+
+  bool is_preloaded() const { return interface_ == Interface::preload; }
+  // For a provider that has calls of its own, which an unmodified program could hand an emulated object.
+  void refuse_stand_ins();
+  bool refuses_stand_in(Fallback fallback) const { return unsafe_[fallback.index()]; }
 
   bool permits(Fallback fallback) const { return permitted_[fallback.index()]; }
   bool forbids(Fallback fallback) const { return forbidden_[fallback.index()]; }
@@ -22,15 +37,26 @@ class Policy {
   // The withheld qp_attr.* features, as an attr_mask.
   std::uint32_t withheld_mask() const { return withheld_mask_; }
 
+  std::optional<std::uint64_t> ceiling(Ceiling limit) const { return ceilings_[limit.index()]; }
+  // Refuses a request as a device with that lower limit would.
+  Result<> check(Ceiling limit, const char* call, std::string_view field, std::uint64_t value) const {
+    return value <= ceiling(limit).value_or(UINT64_MAX) ? Result<>() : fail(over(limit, call, field, value));
+  }
+
  private:
+  Error over(Ceiling limit, const char* call, std::string_view field, std::uint64_t value) const;
+  Result<> lower(const char* list);
   Result<> allow(const char* list, std::string_view source);
-  Result<> forbid(const char* list);
+  Result<> forbid(const char* list, std::string_view source);
   Result<> withhold(const char* list, std::string_view source);
 
   std::bitset<Fallback::kCount> permitted_;
   std::bitset<Fallback::kCount> forbidden_;
   std::bitset<Feature::kCount> withheld_;
   std::uint32_t withheld_mask_ = 0;
+  std::bitset<Fallback::kCount> unsafe_;
+  std::array<std::optional<std::uint64_t>, Ceiling::kCount> ceilings_;
+  Interface interface_ = Interface::linked;
 };
 
 // In any letter case. The error suggests the nearest name.

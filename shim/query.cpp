@@ -86,6 +86,8 @@ rdmashim_status rdmashim_query_port_sized(rdmashim_device* device, uint8_t port,
     if (RDMASHIM_SLOT(device->context(), query_port).raw() == nullptr) {
       RDMASHIM_CHECK(use_older_query(*device, "ibv_query_port"));
     }
+    answer->max_msg_sz = static_cast<std::uint32_t>(std::min<std::uint64_t>(
+        answer->max_msg_sz, device->policy().ceiling("max_msg_sz").value_or(UINT32_MAX)));
     answer.copy_to(attr);
     return {};
   });

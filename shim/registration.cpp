@@ -131,20 +131,26 @@ Result<Owned<ibv_mr>> register_region(Device& device, const Region& region) {
     return without_iova(device, region, Device::withheld("ibv_reg_mr_iova"));
   }
   if (moves_address(region) && device.is_iwarp() && device.driver().ignores_iova) {
-    return fail(Error("iova_ignored")
-                    .from({"ibv_reg_mr_iova", 0, {}})
-                    .in("iova", region.iova, reinterpret_cast<std::uintptr_t>(region.address)));
+    RDMASHIM_CHECK(
+        device.false_success(Error("iova_ignored")
+                                 .from({"ibv_reg_mr_iova", 0, {}})
+                                 .in("iova", region.iova, reinterpret_cast<std::uintptr_t>(region.address))));
   }
+  if (!is_implicit(region))
+    RDMASHIM_CHECK(device.policy().check("max_mr_size", "ibv_reg_mr", "length", region.length));
   RDMASHIM_TRY(native, with_optional_flags(device, region.access, [&](unsigned access) {
                  return register_natively(device, region, access);
                }));
   if (native) {
     const auto missing = falsely_accepted(device, region.access);
     if (!missing) return std::move(*native);
-    native->reset();
     const Refusal silent{"ibv_reg_mr", 0, {}};
-    return *missing == "mr.odp" ? without_paging(device, region, silent)
-                                : fail(explain_lack(device, *missing, silent, "access"));
+    if (*missing == "mr.odp" && (device.policy().permits("odp.pin") || !device.policy().is_preloaded())) {
+      native->reset();
+      return without_paging(device, region, silent);
+    }
+    RDMASHIM_CHECK(device.false_success(explain_lack(device, *missing, silent, "access")));
+    return std::move(*native);
   }
 
   const Refusal& refusal = native.error();
@@ -154,7 +160,8 @@ Result<Owned<ibv_mr>> register_region(Device& device, const Region& region) {
     return without_paging(device, region, refusal);
   }
   if ((region.access & kFlushFlags) != 0 && refusal.may_be_unsupported() && !device.has_flags(kFlushes)) {
-    return fail(explain_lack(device, "op.flush", {refusal.call, refusal.code, Layer::driver}, "access"));
+    return fail(explain_lack(device, "op.flush", {refusal.call, refusal.code, Layer::driver, refusal.native},
+                             "access"));
   }
   return fail(explain_registration(device, region, refusal));
 }

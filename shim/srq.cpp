@@ -9,7 +9,11 @@ rdmashim_status rdmashim_create_srq(rdmashim_device* device, ibv_pd* pd, ibv_srq
                                     ibv_srq** srq) {
   return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(attr), RDMASHIM_NEED(srq)}, [&] {
     ibv_srq_init_attr request = *attr;
-    const auto create = [&] {
+    const auto create = [&]() -> Result<> {
+      RDMASHIM_CHECK(
+          device->policy().check("max_srq_wr", "ibv_create_srq", "attr.max_wr", request.attr.max_wr));
+      RDMASHIM_CHECK(
+          device->policy().check("max_srq_sge", "ibv_create_srq", "attr.max_sge", request.attr.max_sge));
       ibv_srq_init_attr granted = request;
       const auto made = device->attempt("srq.basic", verbs().create_srq, pd, &granted);
       if (made) *attr = granted;

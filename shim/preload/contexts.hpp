@@ -1,0 +1,35 @@
+// The contexts that the preload has taken over.
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "shim/device.hpp"
+
+namespace rdmashim::preload {
+
+struct Attached {
+  Attached(ibv_context* context, const Policy& policy, const Log& log);
+
+  rdmashim_device device;
+  // The slots as they were. Those that the running library lacks are null.
+  verbs_context original{};
+  bool watches_data_path;
+
+  // To explain a failed completion, which names its QP only by number.
+  std::mutex mutex;
+  std::unordered_map<std::uint32_t, ibv_qp*> qps;
+};
+
+// Puts the hooks in the context's slots. With a bad setting, it says so and leaves the context alone.
+void attach(ibv_context* context);
+void detach(ibv_context* context);
+
+// Null for a context that was never attached, such as a probe's.
+Attached* attached(const ibv_context* context);
+
+void note_qp(Attached& record, ibv_qp* qp);
+// Before the QP is destroyed. If that fails, its completions are still explained, with fewer facts.
+void forget_qp(const ibv_qp& qp);
+
+}  // namespace rdmashim::preload

@@ -1,0 +1,201 @@
+#include "shim/preload/data_path.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "shim/explain/completion.hpp"
+#include "shim/explain/post.hpp"
+#include "shim/explain/queues.hpp"
+#include "shim/preload/adapter.hpp"
+#include "shim/preload/reporter.hpp"
+
+namespace rdmashim::preload {
+namespace {
+
+// Nothing in a context has room for a pointer of ours, so each provider function gets a copy of the hook that
+// knows where it is kept. `Hook::call` takes that place and then the function's own arguments.
+template <class Hook, class Signature>
+class Trampolines;
+
+template <class Hook, class R, class... Args>
+class Trampolines<Hook, R(Args...)> {
+ public:
+  using Function = R (*)(Args...);
+
+  static void wrap(Function& slot) {
+    static std::mutex mutex;
+    const std::scoped_lock lock(mutex);
+    constexpr auto kCopies = copies(std::make_index_sequence<kCount>());
+    if (slot == nullptr || std::ranges::find(kCopies, slot) != kCopies.end()) return;
+    const auto place = std::ranges::find_if(originals_, [&](Function kept) { return kept == slot || kept == nullptr; });
+    if (place == originals_.end()) return;
+    *place = slot;
+    slot = kCopies[place - originals_.begin()];
+  }
+
+ private:
+  // More than all the providers together have of any one function in one process.
+  static constexpr std::size_t kCount = 32;
+
+  template <std::size_t kIndex>
+  static R copy(Args... args) {
+    return Hook::call(originals_[kIndex], args...);
+  }
+  template <std::size_t... kIndexes>
+  static constexpr std::array<Function, kCount> copies(std::index_sequence<kIndexes...>) {
+    return {copy<kIndexes>...};
+  }
+
+  static inline std::array<Function, kCount> originals_{};
+};
+
+template <class Hook, class Signature>
+void wrap(Signature*& slot) {
+  Trampolines<Hook, Signature>::wrap(slot);
+}
+
+// Explains a failure on this context, and keeps errno.
+template <class Explain>
+void tell(const ibv_context* context, Explain explain) {
+  const int left = errno;
+  if (Attached* record = Inside::now() ? nullptr : attached(context)) {
+    entry_without_device({}, [&] { return report_from_data_path(explain(*record).on(record->device.name())), Result<>(); });
+  }
+  errno = left;
+}
+
+Refusal refusal_of(const char* call, int code) { return {call, code == -1 ? 0 : std::abs(code), {}}; }
+
+SendQueue send_queue_of(ibv_qp* qp) {
+  const ibv_qp_cap cap = capacities_of(qp);
+  return {qp, cap.max_send_sge, cap.max_inline_data};
+}
+
+[[gnu::cold, gnu::noinline]] int failed(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad, int code) {
+  tell(qp->context, [&](Attached& record) {
+    return explain_send(record.device, send_queue_of(qp), chain, bad != nullptr ? *bad : nullptr, refusal_of("ibv_post_send", code));
+  });
+  return code;
+}
+
+[[gnu::cold, gnu::noinline]] int failed(ibv_qp* qp, ibv_recv_wr* chain, ibv_recv_wr** bad, int code) {
+  tell(qp->context, [&](Attached& record) {
+    return explain_recv(record.device, qp, nullptr, chain, bad != nullptr ? *bad : nullptr, refusal_of("ibv_post_recv", code));
+  });
+  return code;
+}
+
+[[gnu::cold, gnu::noinline]] int failed(ibv_srq* srq, ibv_recv_wr* chain, ibv_recv_wr** bad, int code) {
+  tell(srq->context, [&](Attached& record) {
+    return explain_recv(record.device, nullptr, srq, chain, bad != nullptr ? *bad : nullptr, refusal_of("ibv_post_srq_recv", code));
+  });
+  return code;
+}
+
+[[gnu::cold, gnu::noinline]] int failed(rdmashim_wr_ops* ops, int code) {
+  const bool emulated = is_stand_in(&ops->base);
+  // What the provider refused has been told by the hook on ibv_post_send.
+  if (emulated && EmulatedSq::last_fault().kind == BatchFault::Kind::provider) return code;
+  tell(ops->base.context, [&](Attached& record) {
+    const Refusal refusal = refusal_of("ibv_wr_complete", code);
+    return emulated ? explain_emulated_batch(record.device, *real(&ops->base), EmulatedSq::last_fault(), refusal)
+                    : explain_native_batch(record.device, send_queue_of(&ops->base), refusal);
+  });
+  return code;
+}
+
+void tell_completion(const ibv_context* context, ibv_wc_status status, std::optional<std::uint32_t> qp_number) {
+  if (status == IBV_WC_SUCCESS || status == IBV_WC_WR_FLUSH_ERR) return;
+  tell(context, [&](Attached& record) {
+    // The lock keeps the QP from being destroyed while it is queried.
+    const std::scoped_lock lock(record.mutex);
+    const auto known = qp_number ? record.qps.find(*qp_number) : record.qps.end();
+    ibv_qp* qp = known != record.qps.end() ? known->second : nullptr;
+    return explain_completion(status, RDMASHIM_OPCODE_UNKNOWN, completion_facts(record.device, status, qp));
+  });
+}
+
+[[gnu::cold, gnu::noinline]] int some_failed(ibv_cq* cq, ibv_wc* completions, int count) {
+  for (const ibv_wc& completion : std::span(completions, static_cast<std::size_t>(count))) {
+    tell_completion(cq->context, completion.status, completion.qp_num);
+  }
+  return count;
+}
+
+[[gnu::cold, gnu::noinline]] int current_failed(ibv_cq_ex* cq) {
+  tell_completion(cq->context, cq->status, cq->read_qp_num != nullptr ? std::optional(cq->read_qp_num(cq)) : std::nullopt);
+  return 0;
+}
+
+template <class Object>
+[[gnu::always_inline]] inline Object* providers(Object* object) {
+  if constexpr (!std::is_same_v<Object, ibv_srq>) {
+    if (is_stand_in(object)) [[unlikely]] return real(object);
+  }
+  return object;
+}
+
+struct Post {
+  template <class Function, class Queue, class Request>
+  [[gnu::always_inline]] static int call(Function& post, Queue* given, Request* chain, Request** bad) {
+    Queue* queue = providers(given);
+    const int code = post(queue, chain, bad);
+    return code == 0 ? 0 : failed(queue, chain, bad, code);
+  }
+};
+
+struct Poll {
+  template <class Function>
+  [[gnu::always_inline]] static int call(Function& poll, ibv_cq* given, int capacity, ibv_wc* completions) {
+    ibv_cq* cq = providers(given);
+    const int count = poll(cq, capacity, completions);
+    if (count == 1) [[likely]] return completions->status == IBV_WC_SUCCESS ? 1 : some_failed(cq, completions, 1);
+    for (int i = count; i > 0; --i) {
+      if (completions[i - 1].status != IBV_WC_SUCCESS) [[unlikely]] return some_failed(cq, completions, count);
+    }
+    return count;
+  }
+};
+
+struct Notify {
+  template <class Function>
+  static int call(Function& notify, ibv_cq* cq, int solicited_only) {
+    return notify(real(cq), solicited_only);
+  }
+};
+
+struct Complete {
+  template <class Function>
+  [[gnu::always_inline]] static int call(Function& complete, rdmashim_wr_ops* qp) {
+    const int code = complete(qp);
+    return code == 0 ? 0 : failed(qp, code);
+  }
+};
+
+struct Step {
+  template <class Function, class... Attr>
+  [[gnu::always_inline]] static int call(Function& step, ibv_cq_ex* cq, Attr... attr) {
+    const int code = step(cq, attr...);
+    return code != 0 || cq->status == IBV_WC_SUCCESS ? code : current_failed(cq);
+  }
+};
+
+}  // namespace
+
+void hook_data_path(ibv_context& context) {
+  wrap<Post>(context.ops.post_send);
+  wrap<Post>(context.ops.post_recv);
+  wrap<Post>(context.ops.post_srq_recv);
+  wrap<Poll>(context.ops.poll_cq);
+}
+
+void hook_notification(ibv_context& context) { wrap<Notify>(context.ops.req_notify_cq); }
+
+void hook_batches(rdmashim_wr_ops& qp) { wrap<Complete>(qp.complete); }
+
+void hook_polling(ibv_cq_ex& cq) {
+  wrap<Step>(cq.start_poll);
+  wrap<Step>(cq.next_poll);
+}
+
+}  // namespace rdmashim::preload

@@ -1,0 +1,16 @@
+// Hooks on posting and polling. Each calls the provider and tests the result, with no look-up and no lock.
+// Hooking what is already hooked does nothing.
+#pragma once
+
+#include <rdmashim/rdmashim.h>
+
+namespace rdmashim::preload {
+
+void hook_data_path(ibv_context& context);
+// Needed only so that a stand-in does not reach the provider.
+void hook_notification(ibv_context& context);
+
+void hook_batches(rdmashim_wr_ops& qp);
+void hook_polling(ibv_cq_ex& cq);
+
+}  // namespace rdmashim::preload

@@ -1,0 +1,277 @@
+// The verbs that libibverbs exports.
+#include <algorithm>
+
+#include "shim/capabilities.hpp"
+#include "shim/explain/event.hpp"
+#include "shim/explain/registration.hpp"
+#include "shim/fallbacks/wr_api.hpp"
+#include "shim/preload/adapter.hpp"
+#include "shim/preload/reporter.hpp"
+#include "shim/preload/symbols.hpp"
+
+namespace rdmashim::preload {
+namespace {
+
+// For a call that has no device to go through. It keeps errno.
+template <class Body>
+void aside(Body body) {
+  if (Inside::now()) return;
+  const int left = errno;
+  entry_without_device({}, [&]() -> Result<> {
+    if (const Result<> outcome = body(); !outcome) report(outcome.error());
+    return {};
+  });
+  errno = left;
+}
+
+ibv_device** get_device_list(int* count) {
+  ibv_device** list = verbs().get_device_list.raw()(count);
+  if (list != nullptr && *list != nullptr) return list;
+  aside([]() -> Result<> {
+    auto names = usable_device_names();
+    if (!names) names.error().call = "ibv_get_device_list";
+    RDMASHIM_CHECK(names);
+    return {};
+  });
+  return list;
+}
+
+ibv_context* taken_over(ibv_context* context) {
+  if (context != nullptr) aside([&] { return attach(context), Result<>(); });
+  return context;
+}
+
+ibv_context* open_device(ibv_device* device) {
+  ibv_context* context = verbs().open_device.raw()(device);
+  const Refusal refusal = refused_by_system("ibv_open_device");
+  if (context == nullptr)
+    aside([&]() -> Result<> { return fail(why_not_opened(device->name, refusal).from(refusal)); });
+  return taken_over(context);
+}
+
+ibv_context* import_device(int fd) { return taken_over(verbs().import_device.raw()(fd)); }
+
+int close_device(ibv_context* context) {
+  detach(context);
+  return verbs().close_device.raw()(context);
+}
+
+int fork_init() {
+  const int code = verbs().fork_init.raw()();
+  if (code == EINVAL)
+    aside([&]() -> Result<> {
+      return fail(Error("fork_protection_too_late").from({"ibv_fork_init", code, {}}));
+    });
+  return code;
+}
+
+int query_device(ibv_context* context, ibv_device_attr* attr) {
+  const int code = observe(verbs().query_device, {}, context, attr);
+  Attached* record = code != 0 || Inside::now() ? nullptr : attached(context);
+  if (record == nullptr) return code;
+  ibv_device_attr_ex extended{.orig_attr = *attr};
+  apply_policy(record->device.policy(), extended);
+  *attr = extended.orig_attr;
+  return 0;
+}
+
+int query_port(ibv_context* context, std::uint8_t port, _compat_ibv_port_attr* attr) {
+  return observe(verbs().query_port, {}, context, port, attr);
+}
+int query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid* gid) {
+  return observe(verbs().query_gid, {}, context, port, index, gid);
+}
+
+ibv_pd* alloc_pd(ibv_context* context) { return observe(verbs().alloc_pd, {}, context); }
+int dealloc_pd(ibv_pd* pd) { return forward(verbs().dealloc_pd, rdmashim_dealloc_pd, pd); }
+
+ibv_mr* reg_mr(ibv_pd* pd, void* address, std::size_t length, int access) {
+  return forward(verbs().reg_mr, rdmashim_reg_mr, pd, address, length, access);
+}
+
+ibv_mr* reg_mr_iova(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, int access) {
+  return forward(verbs().reg_mr_iova, rdmashim_reg_mr_iova, pd, address, length, iova, access);
+}
+
+ibv_mr* reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, unsigned access) {
+  return intercept(
+      context_of(pd), [&] { return verbs().reg_mr_iova2.raw()(pd, address, length, iova, access); },
+      [&](Attached& record, ibv_mr** mr) {
+        // This is where the macro ibv_reg_mr sends most calls, and the error should name what the program
+        // wrote.
+        return iova == reinterpret_cast<std::uintptr_t>(address)
+                   ? rdmashim_reg_mr(&record.device, pd, address, length, access, mr)
+                   : rdmashim_reg_mr_iova(&record.device, pd, address, length, iova, access, mr);
+      });
+}
+
+ibv_mr* reg_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length, std::uint64_t iova, int fd,
+                      int access) {
+  // With no descriptor it is the usual way to ask whether the call exists, and no failure.
+  const Attached* record = fd < 0 && !Inside::now() ? attached(pd->context) : nullptr;
+  if (record != nullptr && !record->device.policy().withholds("mr.dmabuf"))
+    return verbs().reg_dmabuf_mr.raw()(pd, offset, length, iova, fd, access);
+  return forward(verbs().reg_dmabuf_mr, rdmashim_reg_dmabuf_mr, pd, offset, length, iova, fd, access);
+}
+
+// rereg.replace would change the program's pointer, so there is no fallback here.
+int rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access) {
+  Attached* record = Inside::now() ? nullptr : attached(mr->context);
+  const bool withheld = record != nullptr && record->device.policy().withholds("mr.rereg");
+  if (withheld) errno = EOPNOTSUPP;
+  const int outcome =
+      withheld ? IBV_REREG_MR_ERR_CMD : verbs().rereg_mr.raw()(mr, flags, pd, address, length, access);
+  if (outcome == 0 || record == nullptr) return outcome;
+  const Refusal refusal = refused_by_system("ibv_rereg_mr");
+  const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+  const rdmashim_region region{.address = moves ? address : mr->addr,
+                               .length = moves ? length : mr->length,
+                               .access = static_cast<unsigned>(access)};
+  aside([&]() -> Result<> {
+    Device& device = record->device;
+    return fail((refusal.says_unsupported() ? explain_lack(device, "mr.rereg", refusal)
+                                            : explain_registration(device, region, refusal))
+                    .on(device.name()));
+  });
+  return outcome;
+}
+
+int dereg_mr(ibv_mr* mr) { return forward(verbs().dereg_mr, rdmashim_dereg_mr, mr); }
+
+ibv_comp_channel* create_comp_channel(ibv_context* context) {
+  return observe(verbs().create_comp_channel, {}, context);
+}
+int destroy_comp_channel(ibv_comp_channel* channel) {
+  return forward(verbs().destroy_comp_channel, rdmashim_destroy_comp_channel, channel);
+}
+
+ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel,
+                  int vector) {
+  return intercept(
+      context, [&] { return verbs().create_cq.raw()(context, entries, cq_context, channel, vector); },
+      [&](Attached& record, ibv_cq** cq) {
+        return rdmashim_create_cq(&record.device, entries, cq_context, channel, vector, cq);
+      });
+}
+
+int resize_cq(ibv_cq* cq, int entries) {
+  const int code = forward(verbs().resize_cq, rdmashim_resize_cq, cq, entries);
+  if (is_stand_in(cq)) cq->cqe = real(cq)->cqe;
+  return code;
+}
+
+int destroy_cq(ibv_cq* cq) { return forward(verbs().destroy_cq, rdmashim_destroy_cq, cq); }
+
+int get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  const int code = verbs().get_cq_event.raw()(channel, cq, cq_context);
+  if (code != 0) return code;
+  *cq = as_known(*cq);
+  *cq_context = (*cq)->cq_context;
+  return 0;
+}
+
+void ack_cq_events(ibv_cq* cq, unsigned count) { verbs().ack_cq_events.raw()(real(cq), count); }
+
+ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* attr) {
+  return forward(verbs().create_srq, rdmashim_create_srq, pd, attr);
+}
+int modify_srq(ibv_srq* srq, ibv_srq_attr* attr, int mask) {
+  return forward(verbs().modify_srq, rdmashim_modify_srq, srq, attr, mask);
+}
+int destroy_srq(ibv_srq* srq) { return forward(verbs().destroy_srq, rdmashim_destroy_srq, srq); }
+
+ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attr) {
+  const RealCq send(attr->send_cq);
+  const RealCq receive(attr->recv_cq);
+  return intercept(
+      context_of(pd), [&] { return verbs().create_qp.raw()(pd, attr); },
+      [&](Attached& record, ibv_qp** qp) {
+        const rdmashim_status status = rdmashim_create_qp(&record.device, pd, attr, qp, nullptr);
+        if (status == RDMASHIM_OK) note_qp(record, *qp);
+        return status;
+      });
+}
+
+// The library's own looks at a private flag behind the object.
+ibv_qp_ex* qp_to_qp_ex(ibv_qp* qp) {
+  Attached* record = Inside::now() ? nullptr : attached(qp->context);
+  auto* emulation =
+      record != nullptr ? dynamic_cast<EmulatedSq*>(record->device.state_of(real(qp))) : nullptr;
+  return emulation != nullptr ? reinterpret_cast<ibv_qp_ex*>(emulation->face())
+                              : verbs().qp_to_qp_ex.raw()(real(qp));
+}
+
+// Programs read the state from the object, so a stand-in's copy must follow it.
+void copy_state(ibv_qp* qp) {
+  Attached* record = Inside::now() ? nullptr : attached(qp->context);
+  auto* emulation = record != nullptr ? dynamic_cast<EmulatedSq*>(record->device.state_of(qp)) : nullptr;
+  if (emulation != nullptr) emulation->face()->base.state = qp->state;
+}
+
+int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
+  const int code = forward(verbs().modify_qp, rdmashim_modify_qp, qp, attr, mask);
+  copy_state(real(qp));
+  return code;
+}
+
+int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* created) {
+  if (const int code = observe(verbs().query_qp, {}, qp, attr, mask, created)) return code;
+  copy_state(real(qp));
+  // Not every provider fills these.
+  if (created->send_cq == qp->send_cq) created->send_cq = as_known(created->send_cq);
+  if (created->recv_cq == qp->recv_cq) created->recv_cq = as_known(created->recv_cq);
+  return 0;
+}
+
+int destroy_qp(ibv_qp* qp) { return forward(verbs().destroy_qp, rdmashim_destroy_qp, qp); }
+
+int attach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t lid) {
+  return forward(verbs().attach_mcast, rdmashim_attach_mcast, qp, gid, lid);
+}
+int detach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t lid) {
+  return forward(verbs().detach_mcast, rdmashim_detach_mcast, qp, gid, lid);
+}
+int query_ece(ibv_qp* qp, ibv_ece* ece) { return forward(verbs().query_ece, rdmashim_query_ece, qp, ece); }
+int set_ece(ibv_qp* qp, ibv_ece* ece) { return forward(verbs().set_ece, rdmashim_set_ece, qp, ece); }
+
+int query_qp_data_in_order(ibv_qp* qp, ibv_wr_opcode opcode, std::uint32_t flags) {
+  return verbs().query_qp_data_in_order.raw()(real(qp), opcode, flags);
+}
+int qp_attach_comp_cntr(ibv_qp* qp, void* counter, void* attr) {
+  return observe(verbs().qp_attach_comp_cntr, {}, qp, counter, attr);
+}
+
+ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
+  return forward(verbs().create_ah, rdmashim_create_ah, pd, attr);
+}
+int destroy_ah(ibv_ah* ah) { return forward(verbs().destroy_ah, rdmashim_destroy_ah, ah); }
+
+int get_async_event(ibv_context* context, ibv_async_event* event) {
+  if (const int code = verbs().get_async_event.raw()(context, event)) return code;
+  aside([&]() -> Result<> {
+    Fault fault = explain_event(*event);
+    if (!fault || fault->error_class() == ErrorClass::retry) return {};
+    return fail(std::move(*fault).on(context->device->name));
+  });
+  if (event->event_type == IBV_EVENT_CQ_ERR) event->element.cq = as_known(event->element.cq);
+  return 0;
+}
+
+void ack_async_event(ibv_async_event* event) {
+  ibv_async_event native = *event;
+  if (native.event_type == IBV_EVENT_CQ_ERR) native.element.cq = real(native.element.cq);
+  verbs().ack_async_event.raw()(&native);
+}
+
+}  // namespace
+}  // namespace rdmashim::preload
+
+void* rdmashim_preload_hook(const char* name) {
+  using namespace rdmashim;
+#define RDMASHIM_HOOK(verb, version) reinterpret_cast<void*>(&preload::verb),
+  void* const hooks[] = {RDMASHIM_INTERPOSED(RDMASHIM_HOOK)};
+#undef RDMASHIM_HOOK
+  const auto* symbol =
+      std::ranges::find(preload::kSymbols, std::string_view(name), &preload::SymbolName::name);
+  return symbol != std::end(preload::kSymbols) && load_verbs() ? hooks[symbol - preload::kSymbols] : nullptr;
+}

@@ -1,0 +1,82 @@
+// One stub for each interposed symbol, which passes its registers on to librdmashim.
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdint>
+#include <cstdio>
+#include <iterator>
+
+#include "shim/preload/interposer/interposer.hpp"
+
+namespace rdmashim::preload {
+namespace {
+
+// Every one of these calls has at most six arguments, all integers or pointers, and so one type serves for
+// all.
+using Word = std::uintptr_t;
+using Verb = Word (*)(Word, Word, Word, Word, Word, Word);
+static_assert(sizeof(Word) == 8, "a 64-bit argument would take two words");
+
+std::atomic<Verb> targets[std::size(kSymbols)];
+
+using Hook = decltype(&rdmashim_preload_hook);
+
+Hook load_shim() {
+  void* shim = dlopen("librdmashim.so.0", RTLD_LAZY | RTLD_LOCAL);
+  void* hook = shim != nullptr ? real_dlvsym()(shim, "rdmashim_preload_hook", "RDMASHIM_PRIVATE") : nullptr;
+  static std::atomic<bool> told;
+  if (hook == nullptr && !told.exchange(true))
+    std::fprintf(stderr, "rdmashim: going on without the shim: %s\n", dlerror());
+  return reinterpret_cast<Hook>(hook);
+}
+
+// For a weak reference that found the stub, where libibverbs has no such call.
+Word missing(Word, Word, Word, Word, Word, Word) {
+  errno = ENOSYS;
+  return 0;
+}
+
+[[gnu::cold]] Verb resolve(std::size_t symbol) {
+  const int callers_errno = errno;
+  void* target = native(symbol);
+  const Hook hook = target != nullptr ? load_shim() : nullptr;
+  if (void* shimmed = hook != nullptr ? hook(kSymbols[symbol].name) : nullptr) target = shimmed;
+  errno = callers_errno;
+  if (target == nullptr) return missing;
+  targets[symbol].store(reinterpret_cast<Verb>(target), std::memory_order_release);
+  return reinterpret_cast<Verb>(target);
+}
+
+Verb target_of(Symbol symbol) {
+  const Verb known = targets[static_cast<std::size_t>(symbol)].load(std::memory_order_acquire);
+  return known != nullptr ? known : resolve(static_cast<std::size_t>(symbol));
+}
+
+}  // namespace
+
+#define RDMASHIM_EXPORT(verb, version)                                                                  \
+  extern "C"                                                                                            \
+      [[gnu::visibility("default")]] Word stub_##verb(Word a, Word b, Word c, Word d, Word e, Word f) { \
+    return target_of(Symbol::verb)(a, b, c, d, e, f);                                                   \
+  }                                                                                                     \
+  asm(".symver stub_" #verb ", ibv_" #verb "@@IBVERBS_" version);
+RDMASHIM_INTERPOSED(RDMASHIM_EXPORT)
+#undef RDMASHIM_EXPORT
+
+void* exported(std::size_t symbol) {
+#define RDMASHIM_ADDRESS(verb, version) stub_##verb,
+  static constexpr Verb kStubs[] = {RDMASHIM_INTERPOSED(RDMASHIM_ADDRESS)};
+#undef RDMASHIM_ADDRESS
+  return reinterpret_cast<void*>(kStubs[symbol]);
+}
+
+void* native(std::size_t symbol) {
+  void* library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return nullptr;
+  void* function = real_dlvsym()(library, kSymbols[symbol].name, kSymbols[symbol].version);
+  dlclose(library);
+  return function;
+}
+
+}  // namespace rdmashim::preload

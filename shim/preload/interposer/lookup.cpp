@@ -1,0 +1,119 @@
+// dlsym and dlvsym, for programs that load libibverbs themselves.
+//
+// The C library takes RTLD_NEXT and RTLD_DEFAULT relative to its return address. So both functions end in a
+// tail call, which leaves the program's own address there, and this file is always compiled with
+// optimisation. Allocators and sanitizers call dlsym before they are ready, so nothing on that path
+// allocates.
+#include <dlfcn.h>
+#include <link.h>
+
+#include <atomic>
+#include <cstring>
+#include <iterator>
+
+#include "shim/preload/interposer/interposer.hpp"
+
+namespace rdmashim::preload {
+namespace {
+
+using Dlsym = void* (*)(void* handle, const char* name);
+
+template <class T>
+const T* table_of(const link_map& object, ElfW(Sxword) tag) {
+  for (const ElfW(Dyn)* entry = object.l_ld; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag != tag) continue;
+    // The loader has relocated the entry, except where the dynamic section is read-only.
+    const ElfW(Addr) address = entry->d_un.d_ptr;
+    return reinterpret_cast<const T*>(address < object.l_addr ? object.l_addr + address : address);
+  }
+  return nullptr;
+}
+
+void* find_in(const link_map& object, const char* name) {
+  const auto* hashes = table_of<std::uint32_t>(object, DT_GNU_HASH);
+  const auto* symbols = table_of<ElfW(Sym)>(object, DT_SYMTAB);
+  const auto* names = table_of<char>(object, DT_STRTAB);
+  if (hashes == nullptr || symbols == nullptr || names == nullptr) return nullptr;
+  std::uint32_t hash = 5381;
+  for (const char* letter = name; *letter != '\0'; ++letter)
+    hash = hash * 33 + static_cast<unsigned char>(*letter);
+  // The table starts with the number of buckets, the first hashed symbol, and the size of a Bloom filter.
+  const std::uint32_t* buckets = hashes + 4 + hashes[2] * (sizeof(ElfW(Addr)) / sizeof *hashes);
+  const std::uint32_t* chain = buckets + hashes[0];
+  for (std::uint32_t index = buckets[hash % hashes[0]]; index >= hashes[1]; ++index) {
+    if (std::strcmp(names + symbols[index].st_name, name) == 0)
+      return reinterpret_cast<void*>(object.l_addr + symbols[index].st_value);
+    if ((chain[index - hashes[1]] & 1) != 0) break;
+  }
+  return nullptr;
+}
+
+// What RTLD_NEXT would give, which cannot be asked for without the very function that is wanted.
+void* next_definition(std::atomic<void*>& known, const char* name) {
+  void* found = known.load(std::memory_order_relaxed);
+  bool past_this_library = false;
+  for (const link_map* object = _r_debug.r_map; object != nullptr && found == nullptr;
+       object = object->l_next) {
+    if (past_this_library) found = find_in(*object, name);
+    past_this_library |= object->l_ld == _DYNAMIC;
+  }
+  known.store(found, std::memory_order_relaxed);
+  return found;
+}
+
+Dlsym real_dlsym() {
+  static std::atomic<void*> known;
+  return reinterpret_cast<Dlsym>(next_definition(known, "dlsym"));
+}
+
+constexpr std::size_t kNotInterposed = std::size(kSymbols);
+
+std::size_t index_of(const char* name) {
+  if (std::strncmp(name, "ibv_", 4) != 0) return kNotInterposed;
+  std::size_t symbol = 0;
+  while (symbol < kNotInterposed && std::strcmp(name, kSymbols[symbol].name) != 0) ++symbol;
+  return symbol;
+}
+
+// Neither shows a call that libibverbs lacks, nor hides one that is not its current version.
+[[gnu::noinline]] void* look_up(void* handle, std::size_t symbol, const char* version) {
+  const char* name = kSymbols[symbol].name;
+  const auto ask = [&](void* where) {
+    return version != nullptr ? real_dlvsym()(where, name, version) : real_dlsym()(where, name);
+  };
+  const void* in_library = native(symbol);
+  void* found = ask(handle);
+  if (found == exported(symbol) && in_library == nullptr) return ask(RTLD_NEXT);
+  return found != nullptr && found == in_library ? exported(symbol) : found;
+}
+
+}  // namespace
+
+Dlvsym real_dlvsym() {
+  static std::atomic<void*> known;
+  return reinterpret_cast<Dlvsym>(next_definition(known, "dlvsym"));
+}
+
+}  // namespace rdmashim::preload
+
+using namespace rdmashim::preload;
+
+extern "C" {
+
+[[gnu::visibility("default")]] void* dlsym(void* __restrict handle, const char* __restrict name) noexcept {
+  const std::size_t symbol = handle == RTLD_NEXT ? kNotInterposed : index_of(name);
+  return symbol == kNotInterposed ? real_dlsym()(handle, name) : look_up(handle, symbol, nullptr);
+}
+
+[[gnu::visibility("default")]] void* dlvsym(void* __restrict handle, const char* __restrict name,
+                                            const char* __restrict version) noexcept {
+  const std::size_t symbol = handle == RTLD_NEXT ? kNotInterposed : index_of(name);
+  return symbol == kNotInterposed ? real_dlvsym()(handle, name, version) : look_up(handle, symbol, version);
+}
+
+// How rdmashim's own code reaches the true libibverbs, and learns that the preload is in the process.
+[[gnu::visibility("default")]] void* rdmashim_preload_dlvsym(void* handle, const char* name,
+                                                             const char* version) {
+  return real_dlvsym()(handle, name, version);
+}
+}

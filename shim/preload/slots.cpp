@@ -1,0 +1,231 @@
+#include "shim/preload/slots.hpp"
+
+#include "shim/fallbacks/cq_extended.hpp"
+#include "shim/fallbacks/wr_api.hpp"
+#include "shim/preload/adapter.hpp"
+#include "shim/preload/data_path.hpp"
+
+namespace rdmashim::preload {
+namespace {
+
+const verbs_context& original_of(const ibv_context* context) { return attached(context)->original; }
+
+#define RDMASHIM_ORIGINAL(context, operation)                            \
+  NativeCall<std::remove_pointer_t<decltype(verbs_context::operation)>>( \
+      "ibv_" #operation, original_of(context).operation, Layer::provider, false)
+
+// A slot has no size beside its request, so only the fields that comp_mask names may be read.
+std::optional<std::size_t> size_of(const ibv_qp_init_attr_ex& request) {
+  using Request = ibv_qp_init_attr_ex;
+  constexpr std::uint32_t kKnown = (IBV_QP_INIT_ATTR_SEND_OPS_FLAGS << 1) - 1;
+  if ((request.comp_mask & ~kKnown) != 0) return std::nullopt;
+  if ((request.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) return sizeof request;
+  const bool newer = (request.comp_mask & ~std::uint32_t{IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD}) != 0;
+  return newer ? offsetof(Request, send_ops_flags) : offsetof(Request, create_flags);
+}
+
+std::optional<std::size_t> size_of(const ibv_cq_init_attr_ex& request) {
+  if ((request.comp_mask & ~std::uint32_t{IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD}) != 0)
+    return std::nullopt;
+  return (request.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0 ? sizeof request
+                                                             : offsetof(ibv_cq_init_attr_ex, parent_domain);
+}
+
+// From here on the program may pass a stand-in to any inline verb, so those are hooked even with
+// --control-only.
+template <class Object>
+void hand_out(Attached& record, Object& face, Object* object) {
+  hook_data_path(*record.device.context());
+  hook_notification(*record.device.context());
+  face = *object;
+  make_stand_in(face, object);
+}
+
+ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
+  const auto native = RDMASHIM_ORIGINAL(context, create_cq_ex);
+  const auto size = size_of(*attr);
+  if (!size) return observe(native, {}, context, attr);
+  return intercept(
+      context, [&] { return native.raw()(context, attr); },
+      [&](Attached& record, ibv_cq_ex** made) {
+        ibv_cq* cq = nullptr;
+        rdmashim_poller poller{};
+        const rdmashim_status status = rdmashim_create_cq_ex_sized(&record.device, attr, *size, &cq, &poller);
+        if (status != RDMASHIM_OK) return status;
+        *made = poller.private_cq;
+        if (ibv_cq_ex_to_cq(*made) != cq) {
+          hand_out(record, *ibv_cq_ex_to_cq(*made), cq);
+        } else if (record.watches_data_path) {
+          hook_polling(**made);
+        }
+        return status;
+      });
+}
+
+ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attr) {
+  const auto native = RDMASHIM_ORIGINAL(context, create_qp_ex);
+  // An XRC receiver and an RSS QP have no CQs, and may leave anything in these members.
+  ibv_cq* none = nullptr;
+  const bool has_queues =
+      attr->qp_type != IBV_QPT_XRC_RECV && (attr->comp_mask & IBV_QP_INIT_ATTR_IND_TABLE) == 0;
+  const RealCq send(has_queues ? attr->send_cq : none);
+  const RealCq receive(has_queues && attr->qp_type != IBV_QPT_XRC_SEND ? attr->recv_cq : none);
+  const auto size = size_of(*attr);
+  if (!size) return observe(native, {}, context, attr);
+  return intercept(
+      context, [&] { return native.raw()(context, attr); },
+      [&](Attached& record, ibv_qp** qp) {
+        const bool extended = (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
+        rdmashim_sq sq{};
+        const rdmashim_status status =
+            rdmashim_create_qp_ex_sized(&record.device, attr, *size, qp, extended ? &sq : nullptr);
+        if (status != RDMASHIM_OK) return status;
+        note_qp(record, *qp);
+        if (record.device.state_of(*qp) != nullptr) hand_out(record, sq.private_wr->base, *qp);
+        if (extended && record.watches_data_path && sq.private_wr != EmulatedSq::refusing_face())
+          hook_batches(*sq.private_wr);
+        return status;
+      });
+}
+
+int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input, ibv_device_attr_ex* attr,
+                    std::size_t size) {
+  const auto native = RDMASHIM_ORIGINAL(context, query_device_ex);
+  if ((input != nullptr && input->comp_mask != 0) || size < sizeof attr->orig_attr)
+    return observe(native, {}, context, input, attr, size);
+  return intercept(
+      context, [&] { return native.raw()(context, input, attr, size); },
+      [&](Attached& record) { return rdmashim_query_device_ex_sized(&record.device, attr, size, nullptr); });
+}
+
+int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attr, std::size_t size) {
+  return intercept(
+      context, [&] { return original_of(context).query_port(context, port, attr, size); },
+      [&](Attached& record) { return rdmashim_query_port_sized(&record.device, port, attr, size); });
+}
+
+int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge* ranges,
+              std::uint32_t count) {
+  return forward(RDMASHIM_ORIGINAL(pd->context, advise_mr), rdmashim_advise_mr, pd, advice, flags, ranges,
+                 count);
+}
+
+int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attr) {
+  const auto native = RDMASHIM_ORIGINAL(cq->context, modify_cq);
+  if (attr->attr_mask != IBV_CQ_ATTR_MODERATE) return observe(native, {}, cq, attr);
+  return intercept(
+      cq->context, [&] { return native.raw()(real(cq), attr); },
+      [&](Attached& record) {
+        return rdmashim_moderate_cq(&record.device, real(cq), attr->moderate.cq_count,
+                                    attr->moderate.cq_period);
+      });
+}
+
+int modify_qp_rate_limit(ibv_qp* qp, ibv_qp_rate_limit_attr* attr) {
+  const auto native = RDMASHIM_ORIGINAL(qp->context, modify_qp_rate_limit);
+  return intercept(
+      qp->context, [&] { return native.raw()(real(qp), attr); },
+      [&](Attached& record) {
+        Device& device = record.device;
+        return entry(&device, {}, [&]() -> Result<> {
+          const Native<> limited = device.attempt("qp_attr.rate_limit", native, qp, attr);
+          if (limited || !limited.error().says_unsupported()) return explained(device, limited);
+          return device.fall_back(
+              "rate_limit.drop", [&] { return explain_lack(device, "qp_attr.rate_limit", limited.error()); });
+        });
+      });
+}
+
+ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attr) {
+  ibv_cq* none = nullptr;
+  const RealCq completions((attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ) != 0 ? attr->cq : none);
+  const bool xrc = (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && attr->srq_type == IBV_SRQT_XRC;
+  return observe(RDMASHIM_ORIGINAL(context, create_srq_ex),
+                 xrc ? std::optional(Feature("qp.xrc")) : std::nullopt, context, attr);
+}
+
+ibv_wq* create_wq(ibv_context* context, ibv_wq_init_attr* attr) {
+  const RealCq completions(attr->cq);
+  return observe(RDMASHIM_ORIGINAL(context, create_wq), {}, context, attr);
+}
+
+ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attr) {
+  return observe(RDMASHIM_ORIGINAL(context, open_xrcd), Feature("qp.xrc"), context, attr);
+}
+ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
+  return observe(RDMASHIM_ORIGINAL(context, open_qp), Feature("qp.xrc"), context, attr);
+}
+ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attr) {
+  return observe(RDMASHIM_ORIGINAL(context, alloc_dm), Feature("dm.alloc"), context, attr);
+}
+ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attr) {
+  return observe(RDMASHIM_ORIGINAL(context, alloc_td), {}, context, attr);
+}
+ibv_mr* alloc_null_mr(ibv_pd* pd) { return observe(RDMASHIM_ORIGINAL(pd->context, alloc_null_mr), {}, pd); }
+
+ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attr) {
+  return observe(RDMASHIM_ORIGINAL(context, alloc_parent_domain), {}, context, attr);
+}
+
+ibv_counters* create_counters(ibv_context* context, ibv_counters_init_attr* attr) {
+  return observe(RDMASHIM_ORIGINAL(context, create_counters), {}, context, attr);
+}
+
+ibv_flow* create_flow(ibv_qp* qp, ibv_flow_attr* attr) {
+  return observe(NativeCall<ibv_flow*(ibv_qp*, ibv_flow_attr*)>(
+                     "ibv_create_flow", original_of(qp->context).ibv_create_flow, Layer::provider, false),
+                 {}, qp, attr);
+}
+
+ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
+  return intercept(
+      pd->context, [&] { return original_of(pd->context).context.ops.alloc_mw(pd, type); },
+      [&](Attached& record, ibv_mw** mw) { return rdmashim_alloc_mw(&record.device, pd, type, mw); });
+}
+
+int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
+  return intercept(
+      qp->context, [&] { return original_of(qp->context).context.ops.bind_mw(real(qp), mw, bind); },
+      [&](Attached& record) { return rdmashim_bind_mw(&record.device, real(qp), mw, bind); });
+}
+
+#undef RDMASHIM_ORIGINAL
+
+// A slot that was null stays so: either the library has no such slot, or the inline verb refuses by itself.
+void set_slots(Attached& record, bool hooked) {
+  ibv_context* context = record.device.context();
+  verbs_context* slots = verbs_get_ctx(context);
+  const auto set = [&]<class Function>(Function* verbs_context::*member, Function* hook) {
+    if (Function* original = record.original.*member) slots->*member = hooked ? hook : original;
+  };
+  const auto set_op = [&]<class Function>(Function* ibv_context_ops::*member, Function* hook) {
+    if (Function* original = record.original.context.ops.*member)
+      context->ops.*member = hooked ? hook : original;
+  };
+  set(&verbs_context::create_cq_ex, create_cq_ex);
+  set(&verbs_context::create_qp_ex, create_qp_ex);
+  set(&verbs_context::query_device_ex, query_device_ex);
+  set(&verbs_context::query_port, query_port);
+  set(&verbs_context::advise_mr, advise_mr);
+  set(&verbs_context::modify_cq, modify_cq);
+  set(&verbs_context::modify_qp_rate_limit, modify_qp_rate_limit);
+  set(&verbs_context::create_srq_ex, create_srq_ex);
+  set(&verbs_context::create_wq, create_wq);
+  set(&verbs_context::open_xrcd, open_xrcd);
+  set(&verbs_context::open_qp, open_qp);
+  set(&verbs_context::alloc_dm, alloc_dm);
+  set(&verbs_context::alloc_td, alloc_td);
+  set(&verbs_context::alloc_null_mr, alloc_null_mr);
+  set(&verbs_context::alloc_parent_domain, alloc_parent_domain);
+  set(&verbs_context::create_counters, create_counters);
+  set(&verbs_context::ibv_create_flow, create_flow);
+  set_op(&ibv_context_ops::alloc_mw, alloc_mw);
+  set_op(&ibv_context_ops::bind_mw, bind_mw);
+}
+
+}  // namespace
+
+void hook_control_slots(Attached& record) { set_slots(record, true); }
+void unhook_control_slots(Attached& record) { set_slots(record, false); }
+
+}  // namespace rdmashim::preload
