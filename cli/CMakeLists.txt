@@ -10,3 +10,9 @@ install(TARGETS rdmashim_cli)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_source_files_properties(run.cpp PROPERTIES COMPILE_DEFINITIONS RDMASHIM_BIN_TO_LIB="${bin_to_lib}")
 add_dependencies(rdmashim_cli rdmashim_preload)
+
+# The page is kept as HTML, and compiled in as a string.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS fleet_page.html)
+file(READ fleet_page.html page)
+file(CONFIGURE OUTPUT generated/cli/fleet_page.inc CONTENT "R\"html(@page@)html\"\n" @ONLY)
+set_source_files_properties(format_fleet_html.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)

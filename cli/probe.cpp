@@ -2,43 +2,58 @@
 #include <memory>
 
 #include "cli/command.hpp"
+#include "cli/format_labels.hpp"
+#include "cli/format_prometheus.hpp"
 #include "cli/format_table.hpp"
 #include "cli/output.hpp"
+#include "cli/report_source.hpp"
 #include "probes/report_json.hpp"
 
 namespace rdmashim::cli {
 namespace {
 
 struct Arguments {
-  std::vector<std::string> devices;
-  std::string level = "objects";
+  ReportSource source;
   std::string format = "table";
-  std::string timeout = "5";
   Destination output;
   bool all = false;
 };
 
-Result<Exit> run(const Arguments& arguments) {
-  RDMASHIM_TRY(level, choose("level", arguments.level, {std::begin(kLevelNames), std::end(kLevelNames)}));
-  RDMASHIM_TRY(format, choose("format", arguments.format, {"table", "json"}));
-  RDMASHIM_TRY(timeout, parse_seconds("--timeout", arguments.timeout));
-  RDMASHIM_TRY(report, probe_host({static_cast<Level>(level), arguments.devices, timeout}));
+struct Format {
+  std::string_view name;
+  std::string (*write)(const Report& report, const Arguments& arguments);
+};
 
-  const Destination& output = arguments.output;
-  RDMASHIM_CHECK(
-      output.write(format == 0 ? to_table(report, Page(output.width(), output.wants_colour()), arguments.all)
-                               : to_json(report, output.is_terminal())));
+// clang-format off
+constexpr Format kFormats[] = {
+  {"table", [](const Report& report, const Arguments& given) {
+     return to_table(report, Page(given.output.width(), given.output.wants_colour()), given.all); }},
+  {"json", [](const Report& report, const Arguments& given) { return to_json(report, given.output.is_terminal()); }},
+  {"prometheus", [](const Report& report, const Arguments&) { return to_prometheus(report); }},
+  {"nfd", [](const Report& report, const Arguments&) { return to_nfd(report); }},
+  {"slurm", [](const Report& report, const Arguments&) { return to_slurm(report); }},
+};
+// clang-format on
+
+Result<Exit> run(const Arguments& arguments) {
+  std::vector<std::string_view> names;
+  for (const Format& format : kFormats) names.push_back(format.name);
+  RDMASHIM_TRY(format, choose("format", arguments.format, names));
+  RDMASHIM_TRY(report, arguments.source.get(probe_host));
+  RDMASHIM_CHECK(arguments.output.write(kFormats[format].write(report, arguments)));
   return Exit::yes;
 }
 
 const Registration kProbe("probe", "Report what works on each device of this host", []() -> Command {
   const auto arguments = std::make_shared<Arguments>();
-  return {{{"device", "NAME", "Only this device; may be repeated", &arguments->devices},
-           {"level", "LEVEL", "How deep: kernel, context, objects (default) or traffic", &arguments->level},
-           {"format", "FORMAT", "table (default) or json", &arguments->format},
+  ReportSource& source = arguments->source;
+  return {{{"device", "NAME", "Only this device; may be repeated", &source.devices},
+           {"level", "LEVEL", "How deep: kernel, context, objects (default) or traffic", &source.level},
+           {"format", "FORMAT", "table (default), json, prometheus, nfd or slurm", &arguments->format},
            {"output", "FILE", "Replace this file instead of printing", &arguments->output.path},
            {"all", "", "Give every feature a row of the table", &arguments->all},
-           {"timeout", "SECONDS", "How long one step may take (default 5)", &arguments->timeout}},
+           {"report", "FILE", "Show a saved report instead of probing", &source.file},
+           {"timeout", "SECONDS", "How long one step may take (default 5)", &source.timeout}},
           [arguments] { return run(*arguments); }};
 });
 

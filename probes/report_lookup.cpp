@@ -18,6 +18,12 @@ const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name)
 
 bool is_lifted(const Limit& limit) { return limit.note == kLiftedNote; }
 
+Limit as_applied(Limit limit, const DeviceReport* device) {
+  if (is_lifted(limit) && device != nullptr && device->driver == "siw")
+    limit.note = "siw applies it in spite of CAP_IPC_LOCK";
+  return limit;
+}
+
 std::optional<std::uint64_t> effective_value(const Limit& limit) {
   return limit.source == Source::unlimited || is_lifted(limit) ? kUnlimited : limit.value;
 }

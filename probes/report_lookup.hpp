@@ -14,6 +14,9 @@ inline constexpr std::string_view kLiftedNote = "CAP_IPC_LOCK lifts it for this 
 // Whether this is a memlock limit that did not bind the process that probed.
 bool is_lifted(const Limit& limit);
 
+// The limit as it applies to a device, which may be null: siw holds every process to memlock.
+Limit as_applied(Limit limit, const DeviceReport* device);
+
 // What the process that probed could have: kUnlimited, a figure, or nothing when it is unstated.
 inline constexpr std::uint64_t kUnlimited = UINT64_MAX;
 std::optional<std::uint64_t> effective_value(const Limit& limit);

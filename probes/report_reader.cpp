@@ -219,15 +219,13 @@ struct Record {
 
 void find_start(Record& record) {
   constexpr std::string_view kSpace = " \t\r\n";
-  constexpr std::size_t kLongestHost = 255;
   std::string_view& content = record.content;
   if (content.starts_with(kByteOrderMark)) content.remove_prefix(kByteOrderMark.size());
   record.start = std::min(content.find_first_not_of(kSpace), content.size());
-  const std::string_view head = content.substr(record.start, kLongestHost + 2);
-  const std::string_view word = head.substr(0, head.find_first_of(" \t\r\n{\""));
-  if (!word.ends_with(':')) return;
-  record.host = word.substr(0, word.size() - 1);
-  record.start = std::min(content.find_first_not_of(kSpace, record.start + word.size()), content.size());
+  record.host = host_prefix(content.substr(record.start));
+  if (record.host.empty()) return;
+  record.start =
+      std::min(content.find_first_not_of(kSpace, record.start + record.host.size() + 1), content.size());
 }
 
 // Says what the text is instead, since that is often an error message from the host.
@@ -263,6 +261,16 @@ Error bad_syntax(const Record& record, const rapidjson::ParseResult& outcome) {
 }
 
 }  // namespace
+
+std::string_view host_prefix(std::string_view line) {
+  constexpr std::size_t kLongestHost = 255;
+  const std::string_view word = line.substr(0, line.substr(0, kLongestHost + 2).find_first_of(" \t\r\n{\""));
+  const bool stands_alone =
+      word.size() == line.size() || line[word.size()] == ' ' || line[word.size()] == '\t';
+  return word.ends_with(':') && stands_alone && word.size() <= kLongestHost + 1
+             ? word.substr(0, word.size() - 1)
+             : "";
+}
 
 Result<Report> parse_report(std::string_view content, std::string_view file, std::size_t line) {
   Record record{content, file, line};

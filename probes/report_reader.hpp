@@ -18,4 +18,7 @@ Result<Report> read_report(const std::string& path);
 // names the host.
 Result<Report> parse_report(std::string_view content, std::string_view file, std::size_t line);
 
+// The host in pdsh's prefix; empty when the line has none.
+std::string_view host_prefix(std::string_view line);
+
 }  // namespace rdmashim

@@ -13,6 +13,7 @@
 #ifndef RDMASHIM_H
 #define RDMASHIM_H
 
+#include <rdmashim/check.h>
 #include <rdmashim/connect.h>
 #include <rdmashim/device.h>
 #include <rdmashim/error.h>

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <rdmashim/mad.hpp>
+#include <rdmashim/check.hpp>
 #include <rdmashim/objects.hpp>
 #include <vector>
 

@@ -1,0 +1,28 @@
+// The options with which `check` and `fleet` take requirements.
+#pragma once
+
+#include "cli/command.hpp"
+#include "probes/assessment.hpp"
+
+namespace rdmashim::cli {
+
+class CheckOptions {
+ public:
+  // These options, followed by the command's own.
+  std::vector<Option> with(std::initializer_list<Option> others);
+
+  Result<Requirements> read() const;
+
+ private:
+  std::vector<std::string> required_;
+  std::vector<std::string> preferred_;
+  // Not empty, so that `--profile "$UNSET"` can be told from no such option.
+  std::string profile_{'\0'};
+  std::vector<std::string> allowed_;
+  std::vector<std::string> forbidden_;
+  bool certain_ = false;
+};
+
+Exit exit_for(Outcome outcome);
+
+}  // namespace rdmashim::cli

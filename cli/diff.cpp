@@ -1,0 +1,49 @@
+// rdmashim diff
+#include <memory>
+
+#include "cli/command.hpp"
+#include "cli/format_diff.hpp"
+#include "cli/output.hpp"
+#include "probes/report_reader.hpp"
+
+namespace rdmashim::cli {
+namespace {
+
+struct Arguments {
+  std::vector<std::string> files;
+  std::string format = "text";
+};
+
+Result<Exit> run(const Arguments& arguments) {
+  RDMASHIM_TRY(format, choose("format", arguments.format, {"text", "json"}));
+  if (arguments.files.size() != 2) {
+    return fail(
+        Error("bad_argument", text("diff takes two reports, and was given {}", arguments.files.size()))
+            .fix("`rdmashim probe --format json | rdmashim diff SAVED -` compares this host with a saved "
+                 "report"));
+  }
+  RDMASHIM_TRY(before, read_report(arguments.files[0]));
+  RDMASHIM_TRY(after, read_report(arguments.files[1]));
+
+  const Difference difference = compare(before, after);
+  const Destination output;
+  std::string printed = format == 1
+                            ? difference_to_json(difference, output.is_terminal())
+                            : difference_to_text(difference, Page(output.width(), output.wants_colour()));
+  if (format == 0 && difference.changes == 0 && output.is_terminal())
+    printed += "No difference in behaviour found.\n";
+  RDMASHIM_CHECK(output.write(printed));
+  if (difference.changes > 0) return Exit::no;
+  return difference.not_compared > 0 ? Exit::could_not_tell : Exit::yes;
+}
+
+const Registration kDiff("diff", "Show how the behaviour in two reports differs", []() -> Command {
+  const auto arguments = std::make_shared<Arguments>();
+  return {{{"format", "FORMAT", "text (default) or json", &arguments->format}},
+          [arguments] { return run(*arguments); },
+          &arguments->files,
+          "BEFORE AFTER"};
+});
+
+}  // namespace
+}  // namespace rdmashim::cli

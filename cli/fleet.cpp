@@ -1,0 +1,107 @@
+// rdmashim fleet
+#include "probes/fleet.hpp"
+
+#include <unistd.h>
+
+#include <memory>
+
+#include "cli/check_options.hpp"
+#include "cli/format_fleet.hpp"
+#include "cli/output.hpp"
+#include "cli/progress.hpp"
+#include "probes/fleet_common.hpp"
+#include "probes/report_json.hpp"
+#include "probes/report_stream.hpp"
+
+namespace rdmashim::cli {
+namespace {
+
+enum class Format : std::uint8_t { text, json, html };
+
+struct Arguments {
+  std::vector<std::string> paths;
+  CheckOptions wanted;
+  std::vector<std::string> devices;
+  std::string format;
+  Destination output;
+  bool common = false;
+  bool all = false;
+};
+
+Result<Format> choose_format(const Arguments& arguments) {
+  if (arguments.format.empty()) return arguments.common ? Format::json : Format::text;
+  RDMASHIM_TRY(index, choose("format", arguments.format, {"text", "json", "html"}));
+  const auto format = static_cast<Format>(index);
+  if (!arguments.common || format == Format::json) return format;
+  return fail(Error("bad_argument", "--common writes a report, which is JSON")
+                  .fix("`rdmashim probe --report FILE` shows it in the other formats"));
+}
+
+void read_all(const Arguments& arguments, const Requirements& requirements, Fleet& fleet,
+              CommonReport& common) {
+  Progress progress("Reports read");
+  const auto take = [&](Result<Report> report) {
+    progress.step();
+    if (!report) {
+      progress.say(text("{}; {}", report.error().message, report.error().remedy));
+      return fleet.add_fault(report.error());
+    }
+    // A host that lacks the device is no mistake here: it is one of the things to find.
+    static_cast<void>(keep_devices(*report, arguments.devices));
+    const Assessment best = assess(*report, requirements).front();
+    fleet.add(*report, best);
+    if (arguments.common)
+      common.add(*report, requirements.lines.empty() ? most_capable(*report) : best.device);
+  };
+  if (arguments.paths.empty()) read_reports("-", take);
+  for (const std::string& path : arguments.paths) read_reports(path, take);
+}
+
+std::string common_to_json(const Report& report, const FleetSummary& summary, bool indented) {
+  Progress messages("");
+  for (const Finding& finding : report.findings) messages.say(finding.error.message);
+  if (summary.bad_reports > 0)
+    messages.say(text("bad reports, which it leaves out: {}", summary.bad_reports));
+  return to_json(report, indented);
+}
+
+std::string render(const FleetSummary& summary, Format format, const Arguments& arguments) {
+  const Destination& output = arguments.output;
+  if (format == Format::html) return fleet_to_html(summary);
+  if (format == Format::json) return fleet_to_json(summary, output.is_terminal());
+  return fleet_to_text(summary, Page(output.width(), output.wants_colour()), arguments.all);
+}
+
+Result<Exit> run(const Arguments& arguments) {
+  RDMASHIM_TRY(format, choose_format(arguments));
+  RDMASHIM_TRY(requirements, arguments.wanted.read());
+  const char* const how = "name files or folders of reports, or pipe reports in";
+  if (arguments.paths.empty() && isatty(STDIN_FILENO) != 0)
+    return fail(Error("bad_argument", "no report was named").fix(how));
+
+  Fleet fleet(requirements);
+  CommonReport common;
+  read_all(arguments, requirements, fleet, common);
+  const FleetSummary summary = std::move(fleet).done();
+  if (summary.hosts == 0) return fail(Error("bad_argument", "no report could be read").fix(how));
+  const std::optional<Report> shared = std::move(common).done();
+  RDMASHIM_CHECK(arguments.output.write(shared
+                                            ? common_to_json(*shared, summary, arguments.output.is_terminal())
+                                            : render(summary, format, arguments)));
+  return summary.bad_reports > 0 ? Exit::usage : exit_for(summary.outcomes.worst());
+}
+
+const Registration kFleet("fleet", "Group many hosts by behaviour, and check them all", []() -> Command {
+  const auto arguments = std::make_shared<Arguments>();
+  return {arguments->wanted.with(
+              {{"device", "NAME", "Only this device of each host; may be repeated", &arguments->devices},
+               {"common", "", "Write the report of what every host can do, instead of the summary",
+                &arguments->common},
+               {"format", "FORMAT", "text (default), json or html", &arguments->format},
+               {"output", "FILE", "Replace this file instead of printing", &arguments->output.path},
+               {"all", "", "List every host, group and feature in the text", &arguments->all}}),
+          [arguments] { return run(*arguments); }, &arguments->paths, "[FILE | FOLDER | -]..."};
+});
+
+}  // namespace
+}  // namespace rdmashim::cli

@@ -1,0 +1,94 @@
+#include "cli/format_check.hpp"
+
+#include <span>
+
+namespace rdmashim::cli {
+namespace {
+
+constexpr std::size_t kNameColumn = 21;
+constexpr std::size_t kWhyColumn = 49;
+
+void line_rows(Page& page, const Requirement& requirement, const Judgement& line) {
+  page.tab(2).put(in_words(line.outcome), style_of(line.outcome)).tab(kNameColumn).put(requirement.text);
+  const bool says_more =
+      line.outcome != Outcome::met || line.likely || std::holds_alternative<Bound>(requirement.subject);
+  if (says_more) page.tab(kWhyColumn).flow(line.why(), kWhyColumn, Style::faint);
+  page.end_line();
+}
+
+void section(Page& page, const Requirements& requirements, const Assessment& best, bool preferred) {
+  std::vector<std::size_t> chosen;
+  for (std::size_t i = 0; i < best.lines.size(); ++i) {
+    if (requirements.lines[i].preferred == preferred) chosen.push_back(i);
+  }
+  if (!chosen.empty()) page.put(preferred ? "Preferred" : "Required", Style::bold).end_line();
+  for (std::size_t at = 0; at < chosen.size(); ++at) {
+    const Judgement& line = best.lines[chosen[at]];
+    line_rows(page, requirements.lines[chosen[at]], line);
+    // Lines in a row with one remedy have it once, under the last.
+    const bool repeats = at + 1 < chosen.size() && best.lines[chosen[at + 1]].remedy == line.remedy;
+    if (!line.remedy.empty() && !repeats) page.tab(kNameColumn).put("remedy: " + line.remedy).end_line();
+  }
+}
+
+void other_device(Page& page, const Requirements& requirements, const Assessment& other) {
+  std::vector<std::string_view> missed;
+  for (std::size_t i = 0; i < other.lines.size(); ++i) {
+    const Requirement& requirement = requirements.lines[i];
+    if (!requirement.preferred && other.outcome != Outcome::met && other.lines[i].outcome == other.outcome)
+      missed.push_back(requirement.text);
+  }
+  page.tab(2).put(in_words(other.outcome), style_of(other.outcome)).tab(kNameColumn).put(other.device->name);
+  page.tab(kWhyColumn).flow(join(missed), kWhyColumn, Style::faint).end_line();
+}
+
+JsonWriter& add_assessment(JsonWriter& json, const Requirements& requirements, const Assessment& assessment) {
+  json.add("outcome", name(assessment.outcome));
+  if (assessment.device != nullptr) json.add("device", assessment.device->name);
+  auto requirement = requirements.lines.begin();
+  return json.add_list("requirements", assessment.lines, [&](JsonWriter&, const Judgement& line) {
+    json.open_object().add("requirement", requirement->text).add("preferred", requirement->preferred);
+    add_judgement(json, line).close_object();
+    ++requirement;
+  });
+}
+
+}  // namespace
+
+Style style_of(Outcome outcome) {
+  if (outcome == Outcome::unmet) return Style::bad;
+  return outcome == Outcome::could_not_tell ? Style::doubtful : Style::good;
+}
+
+JsonWriter& add_judgement(JsonWriter& json, const Judgement& line) {
+  json.add("outcome", name(line.outcome)).add_text("fallback", line.fallback);
+  if (!line.refused_by.empty()) json.add_list("refused_by", line.refused_by.names());
+  if (line.likely) json.add("likely", true);
+  return json.add_text("evidence", line.evidence).add_text("remedy", line.remedy);
+}
+
+std::string check_to_text(const Report& report, const Requirements& requirements,
+                          const std::vector<Assessment>& assessments, Page page) {
+  const Assessment& best = assessments.front();
+  section(page, requirements, best, false);
+  section(page, requirements, best, true);
+  if (assessments.size() > 1) page.put("Other devices", Style::bold).end_line();
+  for (const Assessment& other : std::span(assessments).subspan(1)) other_device(page, requirements, other);
+  page.end_line().put(report.host.name, Style::bold);
+  if (best.device != nullptr) page.put(", ").put(best.device->name, Style::bold);
+  return page.put(": ").put(in_words(best.outcome), style_of(best.outcome)).end_line().done();
+}
+
+std::string check_to_json(const Report& report, const Requirements& requirements,
+                          const std::vector<Assessment>& assessments, bool indented) {
+  JsonWriter json;
+  json.open_object().add("host", report.host.name).add("level", name(report.level));
+  add_assessment(json, requirements, assessments.front());
+  json.add_list("other_devices", std::span(assessments).subspan(1),
+                [&](JsonWriter&, const Assessment& other) {
+                  add_assessment(json.open_object(), requirements, other).close_object();
+                });
+  return json.close_object().done(indented);
+}
+
+}  // namespace rdmashim::cli

@@ -1,0 +1,20 @@
+// A host's answer to requirements.
+#pragma once
+
+#include "cli/page.hpp"
+#include "probes/assessment.hpp"
+#include "probes/json_writer.hpp"
+
+namespace rdmashim::cli {
+
+Style style_of(Outcome outcome);
+
+// The members of a JSON object that say what a judgement is.
+JsonWriter& add_judgement(JsonWriter& json, const Judgement& line);
+
+std::string check_to_text(const Report& report, const Requirements& requirements,
+                          const std::vector<Assessment>& assessments, Page page);
+std::string check_to_json(const Report& report, const Requirements& requirements,
+                          const std::vector<Assessment>& assessments, bool indented);
+
+}  // namespace rdmashim::cli

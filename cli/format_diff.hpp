@@ -1,0 +1,14 @@
+// What differs between two reports.
+#pragma once
+
+#include "cli/page.hpp"
+#include "probes/difference.hpp"
+
+namespace rdmashim::cli {
+
+Style style_of(Tone tone);
+
+std::string difference_to_text(const Difference& difference, Page page);
+std::string difference_to_json(const Difference& difference, bool indented);
+
+}  // namespace rdmashim::cli

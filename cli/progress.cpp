@@ -1,0 +1,33 @@
+#include "cli/progress.hpp"
+
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "compat/text.hpp"
+
+namespace rdmashim::cli {
+
+Progress::Progress(std::string_view label) : label_(label), on_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+void Progress::step() {
+  ++count_;
+  if (!on_terminal_ || std::chrono::steady_clock::now() < next_draw_) return;
+  next_draw_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
+  const std::string line = text("\r{}: {}", label_, count_);
+  drawn_ = line.size();
+  std::fputs(line.c_str(), stderr);
+}
+
+void Progress::say(std::string_view line) {
+  wipe();
+  std::fprintf(stderr, "rdmashim: %s\n", printable(line).c_str());
+}
+
+// With spaces, which every terminal understands.
+void Progress::wipe() {
+  if (drawn_ > 0) std::fprintf(stderr, "\r%*s\r", static_cast<int>(drawn_), "");
+  drawn_ = 0;
+}
+
+}  // namespace rdmashim::cli

@@ -1,0 +1,30 @@
+// A count that is redrawn on standard error, when that is a terminal, and wiped at the end.
+#pragma once
+
+#include <chrono>
+#include <string_view>
+
+namespace rdmashim::cli {
+
+class Progress {
+ public:
+  explicit Progress(std::string_view label);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { wipe(); }
+
+  void step();
+  // Prints a line that stays, terminal or not.
+  void say(std::string_view line);
+
+ private:
+  void wipe();
+
+  std::string_view label_;
+  bool on_terminal_;
+  std::size_t count_ = 0;
+  std::size_t drawn_ = 0;  // columns
+  std::chrono::steady_clock::time_point next_draw_;
+};
+
+}  // namespace rdmashim::cli

@@ -1,0 +1,148 @@
+// Checking requirements against an open device or a saved report.
+#include <rdmashim/check.h>
+
+#include <deque>
+
+#include "probes/assessment.hpp"
+#include "probes/profile.hpp"
+#include "probes/report_reader.hpp"
+#include "probes/session.hpp"
+#include "shim/entry.hpp"
+
+using namespace rdmashim;
+
+namespace {
+
+static_assert(static_cast<int>(Outcome::fallback) == RDMASHIM_MET_BY_FALLBACK &&
+              static_cast<int>(Outcome::unmet) == RDMASHIM_UNMET);
+
+class OwnedAssessment : public rdmashim_assessment {
+ public:
+  OwnedAssessment(const Assessment& best, const Requirements& requirements)
+      : rdmashim_assessment{.size = sizeof(rdmashim_assessment),
+                            .outcome = static_cast<rdmashim_outcome>(best.outcome)} {
+    device = keep(best.device != nullptr ? best.device->name : "");
+    std::string summary =
+        printable(rdmashim::text("{}{}{}", device, *device != '\0' ? ": " : "", in_words(best.outcome)));
+    for (std::size_t i = 0; i < best.lines.size(); ++i) {
+      add_line(requirements.lines[i], best.lines[i]);
+      if (best.lines[i].outcome != Outcome::met) summary += describe(requirements.lines[i], best.lines[i]);
+    }
+    line_count = pointers_.size();
+    lines = pointers_.data();
+    text = keep(summary);
+  }
+
+ private:
+  static std::string describe(const Requirement& requirement, const Judgement& line) {
+    return rdmashim::text("\n  {}{}: {}: {}{}{}", requirement.text,
+                          requirement.preferred ? " (preferred)" : "", in_words(line.outcome),
+                          printable(line.why()),
+                          line.remedy.empty() ? "" : "\n    remedy: ", printable(line.remedy));
+  }
+
+  const char* keep(std::string_view words) { return strings_.emplace_back(words).c_str(); }
+
+  void add_line(const Requirement& requirement, const Judgement& line) {
+    lines_.push_back({.size = sizeof(rdmashim_check_line),
+                      .requirement = keep(requirement.text),
+                      .preferred = requirement.preferred,
+                      .likely = line.likely,
+                      .outcome = static_cast<rdmashim_outcome>(line.outcome),
+                      .refused_by = line.refused_by.bits(),
+                      .fallback = keep(line.fallback),
+                      .evidence = keep(line.evidence),
+                      .remedy = keep(line.remedy)});
+    pointers_.push_back(&lines_.back());
+  }
+
+  std::deque<std::string> strings_;
+  std::deque<rdmashim_check_line> lines_;
+  std::vector<const rdmashim_check_line*> pointers_;
+};
+
+Result<Requirements> read_requirements(const rdmashim_requirements* given, std::size_t size) {
+  RDMASHIM_TRY(words, read_sized(given, size));
+  if ((words.flags & ~std::uint64_t{RDMASHIM_ONLY_CERTAIN}) != 0)
+    return fail(Error("bad_argument", "a flag is set that this release does not know").in("flags"));
+  Requirements requirements{.certain = (words.flags & RDMASHIM_ONLY_CERTAIN) != 0};
+  if (words.profile != nullptr) RDMASHIM_CHECK(add_profile(requirements, words.profile));
+  if (words.require != nullptr) RDMASHIM_CHECK(requirements.add(words.require, false));
+  if (words.prefer != nullptr) RDMASHIM_CHECK(requirements.add(words.prefer, true));
+  if (words.allow != nullptr) RDMASHIM_CHECK(requirements.allow(words.allow));
+  if (words.forbid != nullptr) RDMASHIM_CHECK(requirements.forbid(words.forbid));
+  if (requirements.lines.empty()) return fail(Error("bad_requirement", "nothing is required"));
+  return requirements;
+}
+
+// What counts is what the device's calls will really do.
+Result<> follow_policy(Requirements& requirements, const Policy& policy) {
+  if (requirements.allowed.any()) {
+    return fail(
+        Error("bad_argument", "a device's fallbacks are allowed when it is opened, not when it is checked")
+            .in("allow")
+            .fix("move `allow` to the device's options"));
+  }
+  for (const Fallback fallback : Fallback::all()) {
+    requirements.allowed[fallback.index()] = policy.permits(fallback);
+    if (policy.forbids(fallback)) requirements.forbidden.set(fallback.index());
+  }
+  return {};
+}
+
+std::vector<Limit> limits_of(Device& device) {
+  Session session(KernelDevice{std::string(device.name()), device.context()->device->dev_name},
+                  Level::context);
+  return device_limits(session);
+}
+
+// Only as much of a report as the requirements will look at.
+Report report_on(Device& device, const Requirements& requirements) {
+  DeviceReport own{.name = std::string(device.name()),
+                   .driver = std::string(device.driver().name),
+                   .iwarp = device.is_iwarp()};
+  for (const Requirement& line : requirements.lines) {
+    if (const auto* feature = std::get_if<Feature>(&line.subject)) {
+      own.features.push_back({std::string((*feature)->id), device.verdict(*feature)});
+    } else if (std::holds_alternative<Condition>(line.subject)) {
+      if (own.ports.empty()) own.ports = device.ports();
+    } else if (line.needs_device() && own.limits.empty()) {
+      own.limits = limits_of(device);
+    }
+  }
+  return {.level = Level::context, .host = {.limits = host_limits()}, .devices = {std::move(own)}};
+}
+
+Result<> answer(const Report& report, const Requirements& requirements, rdmashim_assessment** assessment) {
+  *assessment = new OwnedAssessment(assess(report, requirements).front(), requirements);
+  return {};
+}
+
+}  // namespace
+
+rdmashim_status rdmashim_check_device_sized(rdmashim_device* device,
+                                            const rdmashim_requirements* requirements, size_t size,
+                                            rdmashim_assessment** assessment) {
+  return entry(device, {RDMASHIM_NEED(requirements), RDMASHIM_NEED(assessment)}, [&]() -> Result<> {
+    RDMASHIM_TRY(wanted, read_requirements(requirements, size));
+    RDMASHIM_CHECK(follow_policy(wanted, device->policy()));
+    return answer(report_on(*device, wanted), wanted, assessment);
+  });
+}
+
+rdmashim_status rdmashim_check_report_sized(const char* path, const char* device_name,
+                                            const rdmashim_requirements* requirements, size_t size,
+                                            rdmashim_assessment** assessment) {
+  return entry_without_device({RDMASHIM_NEED(path), RDMASHIM_NEED(requirements), RDMASHIM_NEED(assessment)},
+                              [&]() -> Result<> {
+                                RDMASHIM_TRY(wanted, read_requirements(requirements, size));
+                                RDMASHIM_TRY(report, read_report(path));
+                                if (device_name != nullptr)
+                                  RDMASHIM_CHECK(keep_devices(report, {device_name}));
+                                return answer(report, wanted, assessment);
+                              });
+}
+
+void rdmashim_free_assessment(rdmashim_assessment* assessment) {
+  delete static_cast<OwnedAssessment*>(assessment);
+}
