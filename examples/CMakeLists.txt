@@ -10,6 +10,7 @@ endfunction()
 add_custom_target(examples)
 rdmashim_example(rate_limit rate_limit.c)
 rdmashim_example(pingpong pingpong.c)
+rdmashim_example(mad_node_info mad_node_info.c)
 rdmashim_example(rdma_write rdma_write.cpp)
 
 find_library(RDMASHIM_RDMACM_LIBRARY rdmacm)

@@ -22,15 +22,21 @@ missing_packages() {
 }
 
 install_missing() {
-  local missing apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -oDPkg::Lock::Timeout=300 -oAcquire::Retries=3)
+  local missing as_root=()
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -oDPkg::Lock::Timeout=300 -oAcquire::Retries=3)
   have dpkg-query || die "this script installs Debian packages; elsewhere, install the equivalents of: $*"
   mapfile -t missing < <(missing_packages "$@")
   ((${#missing[@]})) || return 0
   if ((EUID != 0)); then
     have sudo || die "as root, run: apt-get install --no-install-recommends ${missing[*]}"
-    apt=(sudo "${apt[@]}")
+    as_root=(sudo) apt=(sudo "${apt[@]}")
   fi
   say "installing ${missing[*]}"
+  # Its package starts a subnet manager on every InfiniBand port. The tests run their own, on a simulator.
+  if is_one_of opensm "${missing[@]}" && have systemctl; then
+    say "masking opensm.service; to undo it, run: systemctl unmask opensm.service"
+    quietly "${as_root[@]}" systemctl mask opensm.service || die "cannot mask opensm.service"
+  fi
   # One unreachable third-party source fails the update, and need not stop the installation.
   quietly "${apt[@]}" update || say "going on with the package lists that apt has"
   quietly "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" || die "cannot install ${missing[*]}"
