@@ -65,15 +65,13 @@ Fault check_grh(const std::string& grh, const ibv_global_route& route, const Por
 // Few drivers check these, so one that is out of range is only the likely cause.
 Fault check_narrow_fields(const std::string& prefix, const ibv_ah_attr& address) {
   // No rate has the number 1.
-  Fault fault = first_of(
+  return only_likely(first_of(
       {check_range(prefix + "sl", address.sl, 0, 15),
        check_range(prefix + "src_path_bits", address.src_path_bits, 0, 127),
        address.static_rate != 0 ? check_range(prefix + "static_rate", address.static_rate, 2, kFastestRate)
                                 : std::nullopt,
        address.is_global != 0 ? check_range(prefix + "grh.flow_label", address.grh.flow_label, 0, 0xFFFFF)
-                              : std::nullopt});
-  if (fault) fault->likely = true;
-  return fault;
+                              : std::nullopt}));
 }
 
 }  // namespace

@@ -51,6 +51,10 @@ Fault find_cause(Device& device, const Refusal& refusal) {
   const auto* holder = std::ranges::find(kHolders, refusal.call, &Holder::call);
   if (refusal.code == EBUSY && holder != std::end(kHolders))
     return Error("object_in_use", std::string(holder->held_by));
+  // rxe's code for a region that a window holds, on kernels that refuse it at all.
+  if (refusal.code == EINVAL && std::string_view(refusal.call) == "ibv_dereg_mr" &&
+      device.driver().name == "rxe")
+    return Error("object_in_use", std::string(holder->held_by)).inferred();
   const bool pins_queues = (refusal.code == ENOMEM || refusal.code == EPERM) && !device.driver().in_software;
   return pins_queues ? check_queue_memory(refusal) : std::nullopt;
 }
@@ -70,6 +74,11 @@ Fault check_limit(std::string_view field, std::uint64_t value, std::int64_t devi
   return Error("over_device_limit", text("{} is {}, the device allows {}", field, value, most))
       .in(field, value, most)
       .fix(text("ask for at most {}", most));
+}
+
+Fault only_likely(Fault fault) {
+  if (fault) fault->likely = true;
+  return fault;
 }
 
 Fault first_of(std::initializer_list<Fault> checks) {

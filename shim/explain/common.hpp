@@ -14,6 +14,9 @@ using Fault = std::optional<Error>;
 Fault check_range(std::string_view field, std::uint64_t value, std::uint64_t least, std::uint64_t most);
 Fault check_limit(std::string_view field, std::uint64_t value, std::int64_t device_limit);
 
+// For a rule that few drivers enforce.
+Fault only_likely(Fault fault);
+
 // The first of several checks that found something.
 Fault first_of(std::initializer_list<Fault> checks);
 

@@ -73,7 +73,7 @@ void add_mtu(Error& error, const CompletionFacts& facts, const ibv_qp_attr& attr
   }
   const std::uint32_t most = mtu_bytes(*facts.port->active_mtu);
   error.message += text("; the path MTU is {}, above the port's MTU of {}", bytes, most);
-  error = std::move(error)
+  error = Error(error)
               .in("path_mtu", bytes, most)
               .fix("use the smaller of the two ports' MTUs at both ends")
               .inferred();
@@ -90,12 +90,12 @@ void add_connection(Error& error, int status, int opcode, const CompletionFacts&
   if (status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_REM_INV_REQ_ERR) add_mtu(error, facts, attr);
   if (status == IBV_WC_RNR_RETRY_EXC_ERR) {
     error.message += text(", and rnr_retry is {}", attr.rnr_retry);
-    error = std::move(error).in("rnr_retry", attr.rnr_retry);
+    error = Error(error).in("rnr_retry", attr.rnr_retry);
   }
   if ((opcode == IBV_WR_RDMA_READ || is_atomic(opcode)) && attr.max_rd_atomic == 0 &&
       status == IBV_WC_LOC_QP_OP_ERR) {
     error.message += "; max_rd_atomic is 0, so this QP can issue no read or atomic";
-    error = std::move(error).in("max_rd_atomic", 0, 1);
+    error = Error(error).in("max_rd_atomic", 0, 1);
   }
 }
 
@@ -118,10 +118,15 @@ void add_access(Error& error, int status, int opcode, bool iwarp) {
 }
 
 void add_length(Error& error, int status, int opcode, const CompletionFacts& facts) {
+  // rxe gives a short receive the statuses of a malformed one, at both ends.
+  if (status == IBV_WC_LOC_QP_OP_ERR && opcode == RDMASHIM_OPCODE_RECV) {
+    error.message += "; the message may be longer than the receive posted for it";
+    error.remedy = "check the receive's length, and its SGEs";
+  }
   if (status == IBV_WC_REM_INV_REQ_ERR && is_send(opcode))
     error.message += "; the receive posted there may be too short";
   if (status == IBV_WC_REM_OP_ERR && is_send(opcode))
-    error.message += "; the receive posted there may have a bad lkey";
+    error.message += "; the receive posted there may be too short, or have a bad lkey";
   if (status != IBV_WC_LOC_LEN_ERR || opcode == RDMASHIM_OPCODE_UNKNOWN) return;
   const bool datagram = facts.type == IBV_QPT_UD;
   if (opcode == RDMASHIM_OPCODE_RECV) {
@@ -161,6 +166,10 @@ Error explain_completion(int status, int opcode, const CompletionFacts& facts) {
   add_length(error, status, opcode, facts);
   if (facts.attr && facts.type != IBV_QPT_UD) add_connection(error, status, opcode, facts, *facts.attr);
   add_access(error, status, opcode, facts.iwarp);
+  if (status == IBV_WC_WR_FLUSH_ERR && opcode != RDMASHIM_OPCODE_RECV) {
+    error.remedy +=
+        ". If this is the first, check its own lkey and range: newer rxe flushes the faulty request too";
+  }
   error.call = opcode == RDMASHIM_OPCODE_UNKNOWN ? "completion" : "completion of " + opcode_name(opcode);
   error.domain = Domain::wc_status;
   error.code = status;

@@ -130,7 +130,7 @@ Fault check_values(const ibv_qp_attr& attr, std::uint32_t mask, const QpFacts& f
   };
   // Most drivers let these through, so one that is out of range is only the likely cause.
   const auto perhaps = [&](std::uint32_t bit, Fault fault) {
-    return when(bit, fault ? Fault(std::move(*fault).inferred()) : fault);
+    return when(bit, only_likely(std::move(fault)));
   };
   const auto access = (attr.qp_access_flags & ~kAccess) == 0
                           ? Fault()
@@ -283,6 +283,13 @@ Error explain_multicast(Device& device, const ibv_qp& qp, const ibv_gid& gid, co
   const bool multicast = is_ipv4(gid) ? gid.raw[12] >> 4 == 0xE : gid.raw[0] == 0xFF;
   if (!multicast && qp.qp_type == IBV_QPT_UD)
     return Error("bad_request", text("{} is not a multicast GID", to_text(gid))).from(refusal).in("gid");
+  if (std::string_view(refusal.call) == "ibv_detach_mcast") {
+    return Error("bad_request", text("the QP is not attached to {}", to_text(gid)))
+        .from(refusal)
+        .in("gid")
+        .fix("give the GID and the LID that it was attached with")
+        .inferred();
+  }
   return explain_common(device, refusal, "the QP's type and the GID");
 }
 

@@ -55,7 +55,8 @@ Error describe(const BatchFault& fault, ibv_qp_type type) {
       return about(index, "bad_atomic", "wr.atomic.remote_addr",
                    text("is an atomic at {:#x}, which is not a multiple of 8", asked), asked);
     case Kind::atomic_length:
-      return about(index, "bad_atomic", "length", "is an atomic with no room for its 8-byte result", {}, 8);
+      return about(index, "bad_atomic", "length", "is an atomic with no room for its 8-byte result",
+                   asked != 0 ? std::optional(asked) : std::nullopt, 8);
     case Kind::tso_header:
       return about(index, "inline_too_large", "tso.hdr_sz",
                    text("has a header of {} bytes, the QP allows {}", asked, allowed), asked, allowed);
@@ -98,7 +99,7 @@ Fault check_send(const SendQueue& queue, const ibv_send_wr& request, std::size_t
   const bool atomic = opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
   if (atomic && request.wr.atomic.remote_addr % 8 != 0)
     return found(Kind::atomic_address, request.wr.atomic.remote_addr);
-  if (atomic && length < 8) return found(Kind::atomic_length);
+  if (atomic && length < 8) return found(Kind::atomic_length, length);
   if (type == IBV_QPT_UD && request.wr.ud.ah == nullptr) return found(Kind::no_address);
   return std::nullopt;
 }
@@ -113,6 +114,16 @@ Fault check_send_deeply(Device& device, const SendQueue& queue, const ibv_send_w
     return about(index, "not_supported", "opcode", "is an atomic, and the device advertises none",
                  request.opcode)
         .by(Layer::driver);
+  }
+  // Some iWARP devices have the extension for writes, and none has it for sends.
+  const bool immediate =
+      request.opcode == IBV_WR_SEND_WITH_IMM || request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  if (immediate && device.is_iwarp()) {
+    return about(index, "not_supported", "opcode", "has immediate data, which iWARP does not carry",
+                 request.opcode)
+        .by(Layer::driver)
+        .fix("put the value in the message")
+        .inferred(request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM);
   }
   const bool reads = atomic || request.opcode == IBV_WR_RDMA_READ;
   if (reads && (request.send_flags & IBV_SEND_INLINE) != 0)

@@ -96,6 +96,23 @@ Fault check_combination(const ibv_qp_init_attr_ex& request, const Refusal& refus
       .inferred();
 }
 
+Fault check_above_limit(std::uint32_t max_wr, std::uint32_t srq_limit) {
+  if (max_wr >= srq_limit) return std::nullopt;
+  return Error("value_out_of_range", text("max_wr is {}, below the SRQ's srq_limit of {}", max_wr, srq_limit))
+      .in("max_wr", max_wr, srq_limit)
+      .fix("lower srq_limit first");
+}
+
+// How many it holds cannot be seen without polling them.
+Fault check_shrinking(std::uint32_t entries, const Refusal& refusal) {
+  if (refusal.code != EINVAL || std::string_view(refusal.call) != "ibv_resize_cq") return std::nullopt;
+  return Error("bad_request",
+               text("cqe is {}, fewer than the completions that have not been polled", entries))
+      .in("cqe", entries)
+      .fix("poll the CQ first, or ask for more entries")
+      .inferred();
+}
+
 Error explain_qp_lack(Device& device, const ibv_qp_init_attr_ex& request, const Refusal& refusal) {
   const auto type = feature_of(request.qp_type);
   constexpr std::uint32_t kUsual = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD;
@@ -125,7 +142,8 @@ Error explain_cq(Device& device, const ibv_cq_init_attr_ex& request, const Refus
   Fault fault = may_be_size(refusal)
                     ? first_of({check_range("cqe", request.cqe, 1, INT32_MAX),
                                 check_limit("cqe", request.cqe, device.attrs().orig_attr.max_cqe),
-                                check_range("comp_vector", request.comp_vector, 0, vectors - 1)})
+                                check_range("comp_vector", request.comp_vector, 0, vectors - 1),
+                                check_shrinking(request.cqe, refusal)})
                     : std::nullopt;
   if (!fault && !refusal.says_unsupported()) fault = check_member("channel", request.channel, device, false);
   return fault ? std::move(*fault).from(refusal)
@@ -157,6 +175,13 @@ Error explain_qp(Device& device, const ibv_qp_init_attr_ex& request, const Refus
   if (fault) return std::move(*fault).from(refusal);
   const auto type = feature_of(request.qp_type);
   if (type && is_lack_of(device, *type, refusal)) return explain_lack(device, *type, refusal, "qp_type");
+  // Most drivers allow a QP that only receives. siw does not.
+  if (request.cap.max_send_wr == 0 && refusal.code == EINVAL && device.is_iwarp()) {
+    return Error("value_out_of_range", "cap.max_send_wr is 0, and this driver needs a send queue")
+        .from(refusal)
+        .in("cap.max_send_wr", 0, 1)
+        .inferred();
+  }
   return common.reason == "memlock_exceeded" ? common : check_combination(request, refusal).value_or(common);
 }
 
@@ -165,6 +190,9 @@ Error explain_srq(Device& device, const ibv_srq_attr& request, const Refusal& re
   Fault fault = first_of({check_limit("attr.max_wr", request.max_wr, limits.max_srq_wr),
                           check_limit("attr.max_sge", request.max_sge, limits.max_srq_sge),
                           check_range("attr.max_wr", request.max_wr, 1, UINT32_MAX)});
+  // Most drivers ignore the limit of a new SRQ.
+  if (!fault && refusal.code == EINVAL)
+    fault = only_likely(check_range("attr.srq_limit", request.srq_limit, 0, request.max_wr));
   return fault && may_be_size(refusal) ? std::move(*fault).from(refusal)
                                        : explain_common(device, refusal, "max_wr and max_sge");
 }
@@ -181,10 +209,11 @@ Error explain_srq_change(Device& device, ibv_srq* srq, const ibv_srq_attr& reque
         .fix("create the SRQ at its largest size");
   }
   ibv_srq_attr current{};
-  const bool arms = (mask & IBV_SRQ_LIMIT) != 0 && verbs().query_srq(srq, &current);
+  const bool arms = verbs().query_srq(srq, &current) && (mask & IBV_SRQ_LIMIT) != 0;
   Fault fault =
       first_of({resizes ? check_limit("max_wr", request.max_wr, limits.max_srq_wr) : std::nullopt,
                 resizes ? check_range("max_wr", request.max_wr, 1, UINT32_MAX) : std::nullopt,
+                resizes ? check_above_limit(request.max_wr, current.srq_limit) : std::nullopt,
                 arms ? check_range("srq_limit", request.srq_limit, 0, current.max_wr) : std::nullopt});
   return fault && may_be_size(refusal) ? std::move(*fault).from(refusal)
                                        : explain_common(device, refusal, "max_wr and srq_limit");

@@ -1,6 +1,10 @@
 #include "shim/explain/registration.hpp"
 
 #include <fcntl.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <numeric>
 
 #include "compat/cgroup.hpp"
 #include "compat/files.hpp"
@@ -87,15 +91,36 @@ Fault check_protection(const Region& region, const AddressSpace& space) {
   return std::nullopt;
 }
 
+bool is_memory(std::string_view file) {
+  return file.empty() || file.starts_with("/dev/shm/") || file.starts_with("/dev/zero") ||
+         file.starts_with("/dev/hugepages") || file.starts_with("/memfd:") || file.starts_with("/SYSV") ||
+         file.starts_with("/anon_hugepage");
+}
+
+bool is_device(std::string_view file) {
+  return !is_memory(file) && (file.starts_with("/dev/") || file.starts_with("/sys/"));
+}
+
+// A huge page that cannot be had, or an I/O error, looks the same.
+Fault check_file_end(const Region& region, const MemoryFacts& facts) {
+  for (const MappedRange& range : facts.space.overlapping) {
+    if (!facts.past_file || *facts.past_file >= range.end) continue;
+    const std::uint64_t backed = *facts.past_file - start_of(region);
+    return Error("range_unmapped",
+                 text("the mapping of {} passes the file's end, {} bytes into the range of {}", range.file,
+                      backed, region.length))
+        .in("length", region.length, backed)
+        .fix("extend the file with ftruncate(), or register less")
+        .inferred();
+  }
+  return std::nullopt;
+}
+
 // Device memory has no pages to pin, and from 6.5 nor may a file be pinned that tracks its dirty pages.
 Fault check_pinnable(const Region& region, const AddressSpace& space) {
   for (const MappedRange& range : space.overlapping) {
     const std::string_view file = range.file;
-    const bool memory = file.empty() || file.starts_with("/dev/shm/") || file.starts_with("/dev/zero") ||
-                        file.starts_with("/dev/hugepages") || file.starts_with("/memfd:") ||
-                        file.starts_with("/SYSV") || file.starts_with("/anon_hugepage");
-    const bool device = file.starts_with("/dev/") || file.starts_with("/sys/");
-    if (memory || !(device || (range.shared && (region.access & kWrites) != 0))) continue;
+    if (is_memory(file) || !(is_device(file) || (range.shared && (region.access & kWrites) != 0))) continue;
     return Error("range_not_pinnable", text("the range maps {}, whose pages may not be pinned", file))
         .in("address", range.start)
         .inferred();
@@ -106,11 +131,16 @@ Fault check_pinnable(const Region& region, const AddressSpace& space) {
 Fault check_memlock(const Region& region, const MemoryFacts& facts) {
   const Memlock& memlock = facts.memlock;
   const std::uint64_t needed = bytes_pinned_by(region);
-  if (memlock.exempt || !memlock.soft || facts.pinned + needed <= *memlock.soft) return std::nullopt;
+  const bool spared = memlock.exempt && !facts.limits_everyone;
+  if (spared || !memlock.soft || facts.pinned + needed <= *memlock.soft) return std::nullopt;
   std::string message = text("the region needs {} pinned, {} is pinned already, and the memlock limit is {}",
                              byte_count(needed), byte_count(facts.pinned), byte_count(*memlock.soft));
-  if (memlock.has_capability) message += "; CAP_IPC_LOCK does not count inside a user namespace";
+  if (memlock.has_capability) {
+    message += memlock.exempt ? "; on older kernels siw makes no exception for CAP_IPC_LOCK"
+                              : "; CAP_IPC_LOCK does not count inside a user namespace";
+  }
   Error error = Error("memlock_exceeded", message)
+                    .inferred(memlock.exempt)
                     .in("length", needed, *memlock.soft - std::min(*memlock.soft, facts.pinned));
   if (memlock.hard && *memlock.hard < facts.pinned + needed)
     error.remedy += "; for logins, `* - memlock unlimited` in /etc/security/limits.conf";
@@ -128,11 +158,13 @@ Fault check_memory(const Region& region, const MemoryFacts& facts) {
 
 // Marking a range as not inherited splits up to two mappings.
 Fault check_mapping_count(const MemoryFacts& facts) {
-  if (!facts.fork_protection || facts.space.mapping_count + 2 < facts.max_map_count) return std::nullopt;
+  if (facts.fork_protection == false || facts.space.mapping_count + 2 < facts.max_map_count)
+    return std::nullopt;
   return Error("too_many_mappings",
                text("the process has {} mappings, vm.max_map_count is {}, and fork protection needs two more",
                     facts.space.mapping_count, facts.max_map_count))
-      .in("vm.max_map_count", facts.space.mapping_count + 2, facts.max_map_count);
+      .in("vm.max_map_count", facts.space.mapping_count + 2, facts.max_map_count)
+      .inferred(!facts.fork_protection.has_value());
 }
 
 Fault check_size(const Region& region, const MemoryFacts& facts) {
@@ -160,19 +192,47 @@ Fault check_table(const Region& region, const MemoryFacts& facts) {
       .inferred();
 }
 
-bool fork_protection_is_on() {
-  if (const auto ask = verbs().is_fork_initialized.raw()) {
-    if (ask() == IBV_FORK_ENABLED) return true;
-  }
-  // Older releases do not say, and some protect the range even where the kernel does not need it.
-  return verbs().is_fork_initialized.raw() == nullptr || getenv("RDMAV_FORK_SAFE") != nullptr ||
-         getenv("IBV_FORK_SAFE") != nullptr;
+// Releases before 35 do not say. Up to 50, "unneeded" hides that protection was asked for and is applied.
+std::optional<bool> fork_protection_is_on() {
+  const auto ask = verbs().is_fork_initialized.raw();
+  if (ask == nullptr || ask() == IBV_FORK_UNNEEDED) return std::nullopt;
+  return ask() == IBV_FORK_ENABLED;
 }
 
-MemoryFacts gather(Device& device, const Region& region) {
+// The kernel answers EFAULT where the process itself would get SIGBUS.
+bool has_no_page(std::uint64_t address) {
+  char byte = 0;
+  const iovec into{&byte, 1};
+  const iovec from{reinterpret_cast<void*>(address), 1};
+  return process_vm_readv(getpid(), &into, 1, &from, 1, 0) < 0 && errno == EFAULT;
+}
+
+std::optional<std::uint64_t> find_file_end(const AddressSpace& space, std::uint64_t start,
+                                           std::uint64_t end) {
+  const std::uint64_t page = page_size();
+  for (const MappedRange& range : space.overlapping) {
+    if (!range.readable || !range.file.starts_with('/') || is_device(range.file)) continue;
+    std::uint64_t first = std::max(range.start, start) / page;
+    std::uint64_t last = (std::min(range.end, end) - 1) / page;
+    if (!has_no_page(last * page)) continue;
+    while (first < last) {
+      const std::uint64_t middle = std::midpoint(first, last);
+      if (has_no_page(middle * page)) {
+        last = middle;
+      } else {
+        first = middle + 1;
+      }
+    }
+    return std::max(last * page, start);
+  }
+  return std::nullopt;
+}
+
+MemoryFacts gather(Device& device, const Region& region, const Refusal& refusal) {
   const std::uint64_t end =
       start_of(region) + std::min<std::uint64_t>(region.length, UINT64_MAX - start_of(region));
-  return {.space = parse_maps(read_file("/proc/self/maps").value_or(""), start_of(region), end),
+  const AddressSpace space = parse_maps(read_file("/proc/self/maps").value_or(""), start_of(region), end);
+  return {.space = space,
           .memlock = read_memlock(),
           .pinned = pinned_bytes(),
           .memory_limit = cgroup_memory_limit(),
@@ -180,7 +240,9 @@ MemoryFacts gather(Device& device, const Region& region) {
           .fork_protection = fork_protection_is_on(),
           .max_map_count = read_number("/proc/sys/vm/max_map_count").value_or(UINT64_MAX),
           .max_mr_size = device.attrs().orig_attr.max_mr_size,
-          .table = translation_table(device.driver())};
+          .table = translation_table(device.driver()),
+          .past_file = refusal.code == EFAULT ? find_file_end(space, start_of(region), end) : std::nullopt,
+          .limits_everyone = device.driver().name == "siw"};
 }
 
 Fault check_unsupported(Device& device, const Region& region, const Refusal& refusal) {
@@ -204,7 +266,8 @@ Fault check_registration(const Region& region, const Refusal& refusal, const Mem
   const Fault memlock = check_memlock(region, facts);
   switch (code) {
     case EFAULT:
-      return first_of({unmapped, check_protection(region, facts.space), check_pinnable(region, facts.space)});
+      return first_of({unmapped, check_protection(region, facts.space), check_file_end(region, facts),
+                       check_pinnable(region, facts.space)});
     case EOPNOTSUPP:
       return check_pinnable(region, facts.space);
     case EPERM:
@@ -214,11 +277,9 @@ Fault check_registration(const Region& region, const Refusal& refusal, const Mem
     case ENOMEM:
       return first_of({memlock, unmapped, check_mapping_count(facts), check_size(region, facts),
                        check_memory(region, facts), check_table(region, facts)});
-    case EINVAL: {
+    case EINVAL:
       // Old rxe gives this for every failure to pin.
-      Fault fault = first_of({memlock, unmapped, check_protection(region, facts.space)});
-      return fault ? Fault(std::move(*fault).inferred()) : fault;
-    }
+      return only_likely(first_of({memlock, unmapped, check_protection(region, facts.space)}));
     default:
       return std::nullopt;
   }
@@ -226,11 +287,12 @@ Fault check_registration(const Region& region, const Refusal& refusal, const Mem
 
 Error explain_registration(Device& device, const Region& region, const Refusal& refusal) {
   Fault fault = check_unsupported(device, region, refusal);
-  if (!fault) fault = check_registration(region, refusal, gather(device, region));
-  if (fault) return std::move(*fault).from(refusal);
-  return explain_common(
+  if (!fault) fault = check_registration(region, refusal, gather(device, region, refusal));
+  if (fault && !fault->likely) return std::move(*fault).from(refusal);
+  Error common = explain_common(
       device, refusal,
       "the range and its mappings, the access flags, memlock, the cgroups and fork protection");
+  return fault && common.reason != "rdma_cgroup_limit" ? std::move(*fault).from(refusal) : std::move(common);
 }
 
 Error explain_dmabuf(Device& device, const DmabufRequest& request, const Refusal& refusal) {

@@ -13,10 +13,12 @@ struct MemoryFacts {
   std::uint64_t pinned;
   std::optional<std::uint64_t> memory_limit;  // the cgroup's
   std::uint64_t physical_memory;
-  bool fork_protection;
+  std::optional<bool> fork_protection;  // empty where the library does not tell
   std::uint64_t max_map_count;
   std::uint64_t max_mr_size;
   std::optional<TranslationTable> table;
+  std::optional<std::uint64_t> past_file;  // the first address of the range that lies beyond its file's end
+  bool limits_everyone;                    // the driver may hold CAP_IPC_LOCK to memlock too
 };
 
 // The range, its mappings, the flags, memlock, memory, fork protection, and only then the adapter.
