@@ -12,6 +12,8 @@
 
 namespace rdmashim::test {
 
+class ConnectionManager;
+
 struct alignas(4096) Page {
   std::array<uint64_t, 512> words{};
   uint64_t address() const { return reinterpret_cast<uintptr_t>(words.data()); }
@@ -47,8 +49,6 @@ class ConnectedPair {
   void post_receive();
 
  private:
-  struct ConnectionManager;
-
   std::optional<Device> device_;
   std::unique_ptr<ConnectionManager> manager_;
   std::unique_ptr<End> requester_;

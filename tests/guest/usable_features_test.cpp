@@ -286,6 +286,18 @@ Effect atomic() {
   return seen_if(pair.carries_out(request) && pair.local() == kOld && pair.remote() == Result);
 }
 
+// The target is not at the start of its page, which is where some kernels put the data.
+Effect odp_write() {
+  Exchange pair;
+  Page& page = *pair.responder().page;
+  const auto mr = need(
+      ibv_reg_mr(pair.responder().device.pd(), &page, sizeof page, ConnectedPair::kFullAccess | kOnDemand),
+      "ibv_reg_mr");
+  const ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE,
+                          .wr = {.rdma = {page.address() + 5 * sizeof(uint64_t), mr->rkey}}};
+  return seen_if(pair.carries_out(write) && page.words[5] == kNew && pair.remote() == kOld);
+}
+
 Effect atomic_write() {
   Exchange pair(IBV_QP_EX_WITH_ATOMIC_WRITE);
   ibv_qp_ex* qp = pair.start();
@@ -351,6 +363,7 @@ constexpr Attempt kAttempts[] = {
     {"op.fetch_add", atomic<IBV_WR_ATOMIC_FETCH_AND_ADD, kOld + kOld>},
     {"op.cmp_swap", atomic<IBV_WR_ATOMIC_CMP_AND_SWP, kNew>},
     {"op.atomic_write", atomic_write},
+    {"op.odp_write", odp_write},
     {"op.flush", flush},
 };
 

@@ -1,0 +1,283 @@
+// Each fallback that a software device can fire, with data moved through what it made.
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+
+#include "tests/guest/shim_rig.hpp"
+
+namespace rdmashim::test {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using testing::Contains;
+
+bool took(const Pair& pair, const char* fallback) {
+  return testing::Value(fallbacks_of(pair.rig.device), Contains(fallback));
+}
+
+TEST(ShimFallback, OdpPinIsOfferedWhereTheDriverHasNoPaging) {
+  const Rig rig;
+  const Mapping memory(kPage);
+  const auto region = rig.pd.reg_mr(memory.at(), kPage, kAllAccess | IBV_ACCESS_ON_DEMAND);
+  const int code = cell().kernel_from(6, 12) ? EOPNOTSUPP : EINVAL;
+  EXPECT_TRUE(has_paging()
+                  ? succeeds(region)
+                  : fails(region, {"not_supported", kDriver, code, "access", {}, {}, {"mr.odp", "odp.pin"}}));
+}
+
+TEST(ShimFallback, OdpPinGivesARegionThatTakesWritesAtAnyOffset) {
+  const Pair pair({.options = {.allow = "odp.pin", .without = has_paging() ? "mr.odp" : nullptr}});
+  const Mapping memory(2 * kPage);
+  const Mr region = pair.rig.pd.reg_mr(memory.at(), memory.size(), kAllAccess | IBV_ACCESS_ON_DEMAND).value();
+  EXPECT_TRUE(took(pair, "odp.pin"));
+  EXPECT_TRUE(pair.writes(region.remote(memory.at(kPage - 50)), memory.at(kPage - 50)));
+}
+
+TEST(ShimFallback, NothingStandsInForImplicitPagingOrADmaBuf) {
+  const Rig rig({.allow = "odp.pin"});
+  EXPECT_TRUE(fails(rig.pd.reg_mr(nullptr, SIZE_MAX, kLocalWrite | IBV_ACCESS_ON_DEMAND),
+                    {.reason = "not_supported", .words = {"mr.implicit_odp"}}));
+  EXPECT_TRUE(fails(rig.pd.reg_dmabuf_mr(0, kPage, 0, -1, kLocalWrite),
+                    {.reason = "not_supported", .words = {"mr.dmabuf"}}));
+}
+
+TEST(ShimFallback, SoftwareTimestampsAreOfferedAndAreTheTimeOfPolling) {
+  constexpr std::uint64_t kStamped = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+  EXPECT_TRUE(fails(open_shim().create_cq({.cqe = 4, .wc_flags = kStamped}),
+                    {.reason = "not_supported", .field = "wc_flags", .words = {"timestamp.software"}}));
+
+  const Pair pair({.options = {.allow = "timestamp.software"}, .wc_flags = kStamped});
+  EXPECT_TRUE(took(pair, "timestamp.software"));
+  const auto now = [] { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); };
+  ASSERT_TRUE(succeeds(pair.post(IBV_WR_RDMA_WRITE, pair.requester.sge(0, 8), pair.responder.remote())));
+  const auto before = now();
+  std::uint64_t stamp = 0;
+  const auto read = [&](Completion done) { stamp = done.check() ? done.timestamp() : 0; };
+  ASSERT_TRUE(eventually([&] { return pair.requester.cq.poll(1, read).value() == 1; }));
+  EXPECT_GE(stamp, before);
+  EXPECT_LE(stamp, now());
+}
+
+TEST(ShimFallback, ReregReplaceIsOfferedAndMovesTheRegion) {
+  const Mapping memory(2 * kPage);
+  const auto move = [&](const Rig& rig, Mr& region) {
+    return region.rereg(
+        IBV_REREG_MR_CHANGE_TRANSLATION,
+        {.pd = rig.pd.get(), .address = memory.at(kPage), .length = kPage, .access = kAllAccess});
+  };
+  const Pair strict;
+  Mr kept = strict.rig.pd.reg_mr(memory.at(), kPage, kAllAccess).value();
+  EXPECT_TRUE(fails(move(strict.rig, kept),
+                    {.reason = "not_supported", .code = EOPNOTSUPP, .words = {"rereg.replace"}}));
+  EXPECT_TRUE(strict.writes(kept.remote(memory.at()), memory.at()));
+
+  const Pair pair({.options = {.allow = "rereg.replace"}});
+  Mr moved = pair.rig.pd.reg_mr(memory.at(), kPage, kAllAccess).value();
+  ASSERT_TRUE(succeeds(move(pair.rig, moved)));
+  EXPECT_TRUE(took(pair, "rereg.replace"));
+  EXPECT_TRUE(pair.writes(moved.remote(memory.at(kPage)), memory.at(kPage)));
+}
+
+TEST(ShimFallback, LimitsClampGrantsTheLimitsAndTheQueuesWork) {
+  const Pair pair({.options = {.allow = "limits.clamp"}, .cap = {4, 4, 100, 100, 1024}});
+  const ibv_device_attr limits = pair.rig.limits();
+  EXPECT_TRUE(took(pair, "limits.clamp"));
+  EXPECT_EQ(pair.requester.qp.granted().max_send_sge, limits.max_sge);
+  EXPECT_EQ(pair.requester.qp.granted().max_recv_sge, limits.max_sge);
+  EXPECT_EQ(pair.requester.qp.granted().max_inline_data, inline_limit());
+  EXPECT_TRUE(pair.writes());
+
+  ibv_srq_init_attr shared{.attr = {.max_wr = 4, .max_sge = 100}};
+  EXPECT_TRUE(succeeds(pair.rig.pd.create_srq(shared)));
+  EXPECT_EQ(shared.attr.max_sge, limits.max_srq_sge);
+  // siw's largest CQ would take a quarter of a gigabyte.
+  if (cell().siw()) return;
+  EXPECT_EQ(pair.rig.device.create_cq(32768).value()->cqe, 32767);
+}
+
+TEST(ShimFallback, AdviceIsDroppedWhereNoLayerTakesIt) {
+  const Pair pair({.options = {.allow = "odp.pin"}});
+  const Mapping memory(kPage);
+  const Mr region = pair.rig.pd.reg_mr(memory.at(), kPage, kAllAccess | IBV_ACCESS_ON_DEMAND).value();
+  EXPECT_TRUE(succeeds(pair.rig.pd.advise(IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH,
+                                          region.sge(memory.at(), kPage))));
+  EXPECT_EQ(took(pair, "advise.drop"), !has_paging() || cell().rdma_core < 65);
+  EXPECT_TRUE(pair.writes(region.remote(memory.at()), memory.at()));
+}
+
+TEST(ShimFallback, CqModerationDropIsOfferedAndEventsStillCome) {
+  EXPECT_TRUE(fails(Rig().cq.moderate(8, 100),
+                    {.reason = "not_supported", .code = EOPNOTSUPP, .words = {"cq_moderation.drop"}}));
+  Pair pair({.options = {.allow = "cq_moderation.drop"}});
+  EXPECT_TRUE(succeeds(pair.requester.cq.moderate(8, 100)));
+  EXPECT_TRUE(took(pair, "cq_moderation.drop"));
+  EXPECT_TRUE(succeeds(pair.requester.cq.arm()));
+  EXPECT_TRUE(pair.writes());
+  EXPECT_EQ(pair.requester.channel.wait(5000).value(), pair.requester.cq.get());
+}
+
+TEST(ShimFallback, EceIsSkippedInsideConnectOnly) {
+  PairShape shape;
+  shape.connection.ece = true;
+  const Pair pair(shape);
+  EXPECT_EQ(took(pair, "ece.skip"), cell().rxe());
+  EXPECT_TRUE(pair.writes());
+  ibv_ece options{};
+  EXPECT_TRUE(fails(pair.requester.qp.query_ece(options),
+                    {"not_supported", cell().rdma_core < 31 ? kLibrary : kProvider, EOPNOTSUPP}));
+}
+
+TEST(ShimFallback, ForbiddingAllLeavesEvenTheExactOnesOut) {
+  const Rig rig({.forbid = "all", .without = "qp.wr_api"});
+  ibv_qp_init_attr_ex request = rig.small_qp();
+  request.send_ops_flags = IBV_QP_EX_WITH_SEND;
+  EXPECT_TRUE(fails(rig.pd.create_qp(request), {.reason = "feature_withheld", .words = {"wr_api.emulate"}}));
+  EXPECT_THAT(rig.device.fallbacks_taken(), testing::IsEmpty());
+}
+
+TEST(ShimFallback, AtomicWriteIsRefusedWhereOnlyTheProviderAcceptsIt) {
+  const Rig rig;
+  ibv_qp_init_attr_ex request = rig.small_qp();
+  request.send_ops_flags = IBV_QP_EX_WITH_ATOMIC_WRITE;
+  const auto qp = rig.pd.create_qp(request);
+  EXPECT_TRUE(
+      has_extended_verbs() && cell().kernel_from(6, 12)
+          ? succeeds(qp)
+          : fails(qp, {.reason = "not_supported", .field = "send_ops_flags", .words = {"op.atomic_write"}}));
+}
+
+TEST(ShimRegion, ChunksCoverTheRangeAndEachTakesWrites) {
+  const Pair pair;
+  const Mapping memory(10 * kPage);
+  const Chunks chunks =
+      pair.rig.pd.reg_chunks(memory.at(100), memory.size() - 100, kAllAccess, 4 * kPage).value();
+  EXPECT_EQ(chunks->count, 3);
+  EXPECT_EQ(chunks.find(memory.at(99)), nullptr);
+  for (const std::size_t offset : {std::size_t{100}, 4 * kPage, memory.size() - 200}) {
+    const std::uint8_t* target = memory.at(offset);
+    EXPECT_TRUE(pair.writes({reinterpret_cast<std::uintptr_t>(target), chunks.find(target)->rkey}, target));
+  }
+}
+
+TEST(ShimRegion, AFailedChunkLeavesNoneRegistered) {
+  Rig rig;
+  const Mapping memory(3 * kPage);
+  ASSERT_EQ(mprotect(memory.at(2 * kPage), kPage, PROT_READ), 0);
+  EXPECT_TRUE(fails(rig.pd.reg_chunks(memory.at(), memory.size(), kLocalWrite, kPage),
+                    {.reason = "range_protected", .code = EFAULT, .words = {"chunk 2"}}));
+  EXPECT_TRUE(succeeds(rig.pd.destroy()));
+}
+
+TEST(ShimRegion, AnIovaWorksOrIsRefusedWhereTheDriverWouldIgnoreIt) {
+  constexpr std::uint64_t kIova = 0x4000'0000;
+  const Pair pair;
+  const Mapping memory(kPage);
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.at());
+  const Mr same = pair.rig.pd.reg_mr_iova(memory.at(), kPage, address, kAllAccess).value();
+  EXPECT_TRUE(pair.writes({address, same->rkey}, memory.at()));
+  const auto moved = pair.rig.pd.reg_mr_iova(memory.at(), kPage, kIova, kAllAccess);
+  EXPECT_TRUE(cell().siw() ? fails(moved, {"iova_ignored", kDriver, 0, "iova", kIova, address})
+                           : pair.writes({kIova + 8, moved.value()->rkey}, memory.at(8)));
+}
+
+TEST(ShimRegion, ForkProtectionIsTakenOnlyWhereTheKernelNeedsItAndWritesStillArrive) {
+  if (!in_own_process()) return;
+  EXPECT_EQ(protect_fork().value(), !cell().kernel_from(6, 1));
+  const Pair pair;
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) _exit(pause());
+  // Unprotected, this would give the parent a copy of the page, and leave the device with the child's.
+  *pair.responder.memory.at() = 1;
+  EXPECT_TRUE(pair.writes());
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+}
+
+TEST(ShimRegion, ForkProtectionAfterARegistrationIsTooLateOnlyWhereItIsNeeded) {
+  const Pair registered({.connected = false});
+  const Expected<bool> needed = protect_fork();
+  EXPECT_TRUE(cell().kernel_from(6, 1) ? succeeds(needed)
+                                       : fails(needed, {"fork_protection_too_late", kApplication, EINVAL}));
+}
+
+class PacedWriter {
+ public:
+  PacedWriter(std::uint32_t kbps, std::uint32_t length, bool in_batches)
+      : length_(length), in_batches_(in_batches) {
+    pair_.requester.qp.modify({.rate_limit = kbps}, IBV_QP_RATE_LIMIT).value();
+  }
+
+  const Pair& pair() const { return pair_; }
+
+  Expected<> post() const {
+    const ibv_sge data = pair_.requester.sge(0, length_);
+    if (!in_batches_) return pair_.post(IBV_WR_RDMA_WRITE, data, pair_.responder.remote());
+    Batch batch = pair_.requester.qp.batch();
+    batch.add(0).write(pair_.responder.remote()).sge(data);
+    return batch.post();
+  }
+
+  // In kbit/s, of the messages that had completed when the last was let through.
+  double rate_over(Clock::duration period) const {
+    const Clock::time_point start = Clock::now();
+    for (double bits = 0;; bits += 8.0 * length_) {
+      post_when_let();
+      const std::chrono::duration<double, std::milli> taken = Clock::now() - start;
+      pair_.rig.device.check(pair_.requester.next_completion()).value();
+      if (taken >= period) return bits / taken.count();
+    }
+  }
+
+ private:
+  void post_when_let() const {
+    for (Expected<> posted = post(); !posted; posted = post()) {
+      if (posted.error().reason != "rate_paced") posted.value();
+      usleep(static_cast<useconds_t>(posted.error().asked.value_or(0)));
+    }
+  }
+
+  Pair pair_{{.options = {.allow = "rate_limit.pace"}, .operations = IBV_QP_EX_WITH_RDMA_WRITE}};
+  std::uint32_t length_;
+  bool in_batches_;
+};
+
+TEST(ShimPacing, AnswersRetryWithTheWaitRatherThanSleeping) {
+  for (const bool in_batches : {false, true}) {
+    const PacedWriter writer(1, 4096, in_batches);
+    EXPECT_TRUE(took(writer.pair(), "rate_limit.pace"));
+    EXPECT_TRUE(succeeds(writer.post()));
+    EXPECT_EQ(writer.pair().requester.next_completion().status, IBV_WC_SUCCESS);
+    EXPECT_TRUE(fails(writer.post(), {"rate_paced", kApplication, EAGAIN, "wait_us", {}, {}, {"1 kbit/s"}}));
+  }
+}
+
+// How near it comes depends on the machine's load, and is left to the benchmark below.
+TEST(ShimPacing, NeverPassesTheLimitByMoreThanFivePercent) {
+  for (const bool in_batches : {false, true}) {
+    for (const std::uint32_t kbps : {1000, 10000}) {
+      const double rate = PacedWriter(kbps, 4096, in_batches).rate_over(std::chrono::milliseconds(250));
+      EXPECT_LE(rate, 1.05 * kbps);
+    }
+  }
+}
+
+// Run by tests/bench/pace.sh.
+TEST(ShimPacing, DISABLED_HoldsTheRateWithinFivePercent) {
+  for (const std::uint32_t mbps : {1, 10, 100}) {
+    for (const std::uint32_t kib : {4, 64}) {
+      for (const bool in_batches : {true, false}) {
+        const double rate =
+            PacedWriter(mbps * 1000, kib << 10, in_batches).rate_over(std::chrono::seconds(2)) / 1000;
+        std::printf("limit %3u Mbit/s  %2u KiB  %-13s %7.3f Mbit/s  %+5.1f%%\n", mbps, kib,
+                    in_batches ? "batches" : "classic posts", rate, 100 * (rate / mbps - 1));
+        EXPECT_NEAR(rate, mbps, 0.05 * mbps);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rdmashim::test

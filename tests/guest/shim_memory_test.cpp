@@ -1,0 +1,309 @@
+// Why memory could not be registered, and the limits of the host that a running program meets.
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "tests/guest/isolation.hpp"
+#include "tests/guest/shim_rig.hpp"
+
+namespace rdmashim::test {
+namespace {
+
+constexpr std::size_t kKiB = 1024;
+
+class ShimMemory : public testing::Test, protected Rig {
+ protected:
+  Expected<Mr> register_all(unsigned access) const { return pd.reg_mr(memory.at(), memory.size(), access); }
+
+  Mapping memory{4 * kPage};
+};
+
+TEST_F(ShimMemory, RemoteWritingNeedsLocalWrite) {
+  for (const auto& [flag, name] :
+       {std::pair{IBV_ACCESS_REMOTE_WRITE, "REMOTE_WRITE"}, {IBV_ACCESS_REMOTE_ATOMIC, "REMOTE_ATOMIC"}}) {
+    EXPECT_TRUE(fails(register_all(flag), {"bad_access_flags",
+                                           kApplication,
+                                           EINVAL,
+                                           "access",
+                                           flag,
+                                           flag | kLocalWrite,
+                                           {name, "LOCAL_WRITE"}}));
+  }
+}
+
+TEST_F(ShimMemory, UnknownFlagsAreNamed) {
+  EXPECT_TRUE(fails(
+      register_all(kLocalWrite | 1 << 15),
+      {"bad_access_flags", kApplication, EINVAL, "access", kLocalWrite | 1 << 15, kLocalWrite, {"0x8000"}}));
+}
+
+TEST_F(ShimMemory, FlushFlagsAreUnsupportedWithoutTheCapability) {
+  constexpr unsigned kFlushGlobal = 1 << 8;
+  const auto region = register_all(kLocalWrite | kFlushGlobal);
+  EXPECT_TRUE(cell().kernel_from(6, 12)
+                  ? succeeds(region)
+                  : fails(region, {"not_supported", {}, EINVAL, "access", {}, {}, {"op.flush"}}));
+}
+
+TEST_F(ShimMemory, ARangeOfNoBytesOrOneThatWrapsIsNamed) {
+  EXPECT_TRUE(fails(pd.reg_mr(memory.at(), SIZE_MAX - kPage, kLocalWrite),
+                    {"bad_range", kApplication, {}, "length", SIZE_MAX - kPage}));
+  EXPECT_TRUE(
+      fails(pd.reg_mr(memory.at(), 0, kLocalWrite), {"bad_range", kApplication, EINVAL, "length", 0, 1}));
+}
+
+TEST_F(ShimMemory, AnIovaAtAnotherOffsetInThePageIsNamed) {
+  EXPECT_TRUE(
+      fails(pd.reg_mr_iova(memory.at(), kPage, 0x1008, kLocalWrite),
+            cell().siw() ? Cause{"iova_ignored"} : Cause{"bad_range", kApplication, EINVAL, "iova", 0x1008}));
+}
+
+TEST_F(ShimMemory, AHoleInTheRangeIsLocated) {
+  ASSERT_EQ(munmap(memory.at(2 * kPage), kPage), 0);
+  EXPECT_TRUE(fails(register_all(kLocalWrite),
+                    {"range_unmapped", kApplication, EFAULT, "length", 4 * kPage, 2 * kPage}));
+}
+
+TEST_F(ShimMemory, AReadOnlyPageRefusesWriteAccess) {
+  ASSERT_EQ(mprotect(memory.at(kPage), kPage, PROT_READ), 0);
+  EXPECT_TRUE(fails(register_all(kLocalWrite),
+                    {"range_protected", kApplication, EFAULT, "access", kLocalWrite, 0, {"read-only"}}));
+  EXPECT_TRUE(succeeds(register_all(IBV_ACCESS_REMOTE_READ)));
+}
+
+TEST_F(ShimMemory, AGuardPageIsLocated) {
+  ASSERT_EQ(mprotect(memory.at(kPage), kPage, PROT_NONE), 0);
+  EXPECT_TRUE(fails(register_all(kLocalWrite), {"range_protected",
+                                                kApplication,
+                                                EFAULT,
+                                                "address",
+                                                reinterpret_cast<std::uintptr_t>(memory.at(kPage)),
+                                                {},
+                                                {"no access"}}));
+}
+
+TEST_F(ShimMemory, AMappedFileRegistersOnlyAsFarAsItsEnd) {
+  const std::string path = "/dev/shm/short-file";
+  const int fd = open(path.c_str(), O_RDWR | O_CREAT, 0600);
+  ASSERT_EQ(ftruncate(fd, kPage + 1), 0);
+  const Mapping file(4 * kPage, fd);
+  close(fd);
+  EXPECT_TRUE(succeeds(pd.reg_mr(file.at(), 2 * kPage, kLocalWrite)));
+  EXPECT_TRUE(fails(pd.reg_mr(file.at(kPage), 3 * kPage, kLocalWrite),
+                    {"range_unmapped", kApplication, EFAULT, "length", 3 * kPage, kPage, {path, "end"}}));
+  unlink(path.c_str());
+}
+
+class ShimMemlock : public testing::Test {
+ protected:
+  static Cause exceeded(std::size_t asked, std::size_t left, Words words = {}) {
+    words.insert(words.end(), {"ulimit -l", "LimitMEMLOCK", "--ulimit memlock"});
+    return {"memlock_exceeded", kHost, ENOMEM, "length", asked, left, words};
+  }
+
+  Mapping memory{1024 * kKiB};
+};
+
+TEST_F(ShimMemlock, NamesTheLimitWhatIsPinnedAndTheRequest) {
+  if (!in_own_process()) return;
+  limit_locked_memory(64 * kKiB);
+  become_ordinary_user();
+  const Rig rig;
+  EXPECT_TRUE(fails(rig.pd.reg_mr(memory.at(), 1024 * kKiB, kLocalWrite),
+                    exceeded(1024 * kKiB, 64 * kKiB, {"64 KiB", "1 MiB"})));
+  const Mr first = rig.pd.reg_mr(memory.at(), 40 * kKiB, kLocalWrite).value();
+  EXPECT_TRUE(fails(rig.pd.reg_mr(memory.at(), 40 * kKiB, kLocalWrite),
+                    exceeded(40 * kKiB, 24 * kKiB, {"40 KiB is pinned"})));
+
+  const rdmashim_registrable left = rig.device.registrable().value();
+  EXPECT_STREQ(left.bound_by, "memlock");
+  EXPECT_TRUE(fails(rig.pd.reg_mr(memory.at(), left.bytes + 1, kLocalWrite),
+                    exceeded(left.bytes + kPage, left.bytes)));
+  EXPECT_TRUE(succeeds(rig.pd.reg_mr(memory.at(), left.bytes, kLocalWrite)));
+}
+
+TEST_F(ShimMemlock, OfZeroIsNamedAlthoughItsCodeDiffers) {
+  if (!in_own_process()) return;
+  limit_locked_memory(0);
+  become_ordinary_user();
+  Cause cause = exceeded(kPage, 0);
+  cause.code = cell().rxe() ? EPERM : ENOMEM;
+  EXPECT_TRUE(fails(Rig().pd.reg_mr(memory.at(), kPage, kLocalWrite), cause));
+}
+
+TEST_F(ShimMemlock, SparesRootExceptOnSiw) {
+  if (!in_own_process()) return;
+  limit_locked_memory(64 * kKiB);
+  const Rig rig;
+  const auto region = rig.pd.reg_mr(memory.at(), memory.size(), kLocalWrite);
+  EXPECT_TRUE(cell().rxe() ? succeeds(region)
+                           : fails(region, exceeded(memory.size(), 64 * kKiB, {"CAP_IPC_LOCK", "siw"})));
+  EXPECT_STREQ(rig.device.registrable().value().bound_by, cell().rxe() ? "physical_memory" : "memlock");
+}
+
+TEST_F(ShimMemlock, DoesNotSpareRootInAUserNamespace) {
+  if (!in_own_process()) return;
+  limit_locked_memory(64 * kKiB);
+  ASSERT_EQ(unshare(CLONE_NEWUSER), 0);
+  const Rig rig;
+  EXPECT_TRUE(fails(rig.pd.reg_mr(memory.at(), memory.size(), kLocalWrite),
+                    exceeded(memory.size(), 64 * kKiB, {"CAP_IPC_LOCK"})));
+  EXPECT_EQ(rig.device.registrable().value().bytes, 64 * kKiB);
+}
+
+// A setting of the guest's kernel, changed for a while.
+class Setting {
+ public:
+  Setting(std::string path, const std::string& value) : path_(std::move(path)) {
+    std::getline(std::ifstream(path_), before_);
+    std::ofstream(path_) << value;
+  }
+  ~Setting() { std::ofstream(path_) << before_; }
+
+ private:
+  std::string path_;
+  std::string before_;
+};
+
+TEST(ShimHost, ForkProtectionRunsIntoTheLimitOnMappings) {
+  if (cell().kernel_from(6, 1) && cell().rdma_core >= 51)
+    GTEST_SKIP() << "this release leaves it to the kernel";
+  if (!in_own_process()) return;
+  ASSERT_EQ(ibv_fork_init(), 0);
+  const Rig rig;
+  const Mapping memory(400 * kPage);
+  std::vector<Mr> regions;
+  regions.reserve(200);
+  std::ifstream maps("/proc/self/maps");
+  const auto most = std::count(std::istreambuf_iterator(maps), {}, '\n') + 20;
+  const Setting limit("/proc/sys/vm/max_map_count", std::to_string(most));
+  for (std::size_t offset = kPage; offset < memory.size(); offset += 2 * kPage) {
+    auto region = rig.pd.reg_mr(memory.at(offset), kPage, kLocalWrite);
+    if (!region) {
+      EXPECT_TRUE(
+          fails(region, {"too_many_mappings", kHost, {}, "vm.max_map_count", {}, most, {"fork protection"}}));
+      return;
+    }
+    regions.push_back(std::move(*region));
+  }
+  ADD_FAILURE() << "the limit was never reached";
+}
+
+// Holds this process while it lasts.
+class RdmaCgroup {
+ public:
+  static constexpr const char* kFolder = "/sys/fs/cgroup/shim-test";
+
+  explicit RdmaCgroup(const std::string& limits) {
+    std::ofstream("/sys/fs/cgroup/cgroup.subtree_control") << "+rdma";
+    std::filesystem::create_directory(kFolder);
+    std::ofstream(std::string(kFolder) + "/rdma.max") << cell().device + " " + limits;
+    std::ofstream(std::string(kFolder) + "/cgroup.procs") << 0;
+  }
+  ~RdmaCgroup() {
+    std::ofstream("/sys/fs/cgroup/cgroup.procs") << 0;
+    rmdir(kFolder);
+  }
+};
+
+TEST(ShimHost, TheRdmaCgroupIsNamedWithItsLimit) {
+  const RdmaCgroup cgroup("hca_handle=1 hca_object=2");
+  const Rig rig;
+  const Mapping memory(kPage);
+  EXPECT_TRUE(
+      fails(v1::Device::open(), {"rdma_cgroup_limit", kHost, {}, "hca_handle", 2, 1, {RdmaCgroup::kFolder}}));
+  const Cause objects{
+      "rdma_cgroup_limit", kHost, EAGAIN, "hca_object", 3, 2, {RdmaCgroup::kFolder, "rdma.max"}};
+  EXPECT_TRUE(fails(rig.device.alloc_pd(), objects));
+  EXPECT_TRUE(fails(rig.device.create_cq(1), objects));
+  EXPECT_TRUE(fails(rig.pd.create_qp(rig.small_qp()), objects));
+  EXPECT_TRUE(fails(rig.pd.reg_mr(memory.at(), kPage, kLocalWrite), objects));
+}
+
+TEST(ShimHost, RunningOutOfDescriptorsIsNamed) {
+  if (!in_own_process()) return;
+  const v1::Device device = open_shim();
+  const int lowest_free = dup(0);
+  close(lowest_free);
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  const rlimit none{static_cast<rlim_t>(lowest_free), files.rlim_max};
+  const auto starved = [&](auto call) {
+    setrlimit(RLIMIT_NOFILE, &none);
+    auto result = call();
+    setrlimit(RLIMIT_NOFILE, &files);
+    return result;
+  };
+  const Cause cause{"too_many_files", kHost, EMFILE, "RLIMIT_NOFILE", {}, lowest_free, {"ulimit -n"}};
+  EXPECT_TRUE(fails(starved([&] { return device.create_channel(); }), cause));
+  EXPECT_TRUE(fails(starved([] { return v1::Device::open(); }), cause));
+}
+
+// siw's provider loses the code.
+Cause other_credentials() {
+  return {"credentials_changed",
+          kApplication,
+          cell().rxe() ? EACCES : 0,
+          {},
+          {},
+          {},
+          {"opened under other credentials"}};
+}
+
+TEST(ShimHost, PostingAfterSetuidNamesTheCredentials) {
+  if (!in_own_process()) return;
+  const Pair pair;
+  ASSERT_EQ(seteuid(65534), 0);
+  const Expected<> posted = pair.post(IBV_WR_RDMA_WRITE, pair.requester.sge(0, 8), pair.responder.remote());
+  ASSERT_EQ(seteuid(0), 0);
+  EXPECT_TRUE(fails(posted, other_credentials()));
+}
+
+TEST(ShimHost, PostingInAForkedChildNamesTheCredentials) {
+  const Pair pair;
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) {
+    const auto explained = fails(
+        pair.post(IBV_WR_RDMA_WRITE, pair.requester.sge(0, 8), pair.responder.remote()), other_credentials());
+    std::fputs(explained.message(), stderr);
+    _exit(explained ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(ShimHost, RawPacketsAndControlledKeysNeedNetRaw) {
+  if (!in_own_process()) return;
+  become_ordinary_user();
+  const Rig rig;
+  EXPECT_TRUE(fails(rig.pd.create_qp(rig.small_qp(IBV_QPT_RAW_PACKET)),
+                    {"needs_net_raw", kHost, EPERM, "qp_type", {}, {}, {"CAP_NET_RAW"}}));
+  if (cell().siw()) return;
+  EXPECT_TRUE(fails(rig.create_qp(IBV_QPT_UD)
+                        .modify({.qp_state = IBV_QPS_INIT, .qkey = 0x8000'0001, .port_num = 1},
+                                IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY),
+                    {"needs_net_raw", kHost, EPERM, "qkey", 0x8000'0001, INT32_MAX}));
+}
+
+// Before 7.3 the deletion waits until the program has closed the device.
+TEST(ShimHost, ARemovedDeviceIsGone) {
+  if (!cell().kernel_from(7, 3)) GTEST_SKIP() << "this kernel cannot take a device from a program";
+  const SecondDevice second;
+  const v1::Device device = v1::Device::open(second.name().c_str()).value();
+  must_run({"rdma", "link", "delete", second.name()});
+  EXPECT_TRUE(fails(device.alloc_pd(), {"device_gone", kDriver, EIO}));
+  EXPECT_TRUE(eventually([&] {
+    const auto event = device.next_event(0).value();
+    return event && (*event)->event_type == IBV_EVENT_DEVICE_FATAL && fails(event->check(), {"device_gone"});
+  }));
+}
+
+}  // namespace
+}  // namespace rdmashim::test

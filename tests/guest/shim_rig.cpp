@@ -1,0 +1,202 @@
+#include "tests/guest/shim_rig.hpp"
+
+#include <arpa/inet.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <numeric>
+#include <system_error>
+
+#include "tests/support/command.hpp"
+#include "tests/support/reasons.hpp"
+
+namespace rdmashim::test {
+namespace {
+
+void open_for_datagrams(Qp& qp) {
+  qp.modify({.qp_state = IBV_QPS_INIT, .qkey = Pair::kQkey, .port_num = 1},
+            IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)
+      .value();
+  qp.modify({.qp_state = IBV_QPS_RTR}, IBV_QP_STATE).value();
+  qp.modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE | IBV_QP_SQ_PSN).value();
+}
+
+template <class Wanted, class Seen>
+void compare(std::string& wrong, const char* part, const std::optional<Wanted>& wanted, const Seen& seen) {
+  if (!wanted || wanted == seen) return;
+  wrong += std::string(part) + " is " + testing::PrintToString(seen) + ", not " +
+           testing::PrintToString(*wanted) + "; ";
+}
+
+}  // namespace
+
+testing::AssertionResult has_cause(const v1::Error* error, const Cause& cause) {
+  if (error == nullptr) return testing::AssertionFailure() << "it succeeded, not " << cause.reason;
+  std::string wrong;
+  if (error->reason != cause.reason || !testing::Value(error->status, FailsWith(cause.reason)))
+    wrong = std::string("the reason is not ") + cause.reason + "; ";
+  compare(wrong, "the layer", cause.layer, error->layer);
+  compare(wrong, "the code", cause.code, error->code);
+  compare(wrong, "the field", cause.field, error->field);
+  compare(wrong, "asked", cause.asked, error->asked);
+  compare(wrong, "allowed", cause.allowed, error->allowed);
+  for (const std::string& word : cause.words) {
+    if (error->text.find(word) == std::string::npos) wrong += '"' + word + "\" is missing; ";
+  }
+  if (error->remedy.empty()) wrong += "there is no remedy; ";
+  return wrong.empty() ? testing::AssertionSuccess() : testing::AssertionFailure() << wrong << error->text;
+}
+
+testing::AssertionResult has_no_error(const v1::Error* error) {
+  return error == nullptr ? testing::AssertionSuccess() : testing::AssertionFailure() << error->text;
+}
+
+bool in_own_process() {
+  if (std::getenv("GUEST_TEST_ALONE") != nullptr) return true;
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  const Output output = run({.argv = {built("guest_tests"), std::string("--gtest_filter=") +
+                                                                test.test_suite_name() + "." + test.name()},
+                             .env = {"GUEST_TEST_ALONE=1"}});
+  EXPECT_EQ(output.status, 0) << output.out << output.err;
+  return false;
+}
+
+bool eventually(const std::function<bool()>& is_so) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  while (!is_so()) {
+    if (std::chrono::steady_clock::now() > deadline) return is_so();
+    usleep(200);
+  }
+  return true;
+}
+
+bool has_extended_verbs() { return cell().rxe() && cell().rdma_core >= 34; }
+bool has_faulty_extended_verbs() { return has_extended_verbs() && cell().rdma_core < 65; }
+bool has_windows() { return cell().rxe() && cell().rdma_core >= 44 && cell().kernel_from(6, 1); }
+bool has_paging() { return cell().rxe() && cell().kernel_from(6, 18); }
+std::uint32_t inline_limit() { return cell().rxe() ? 512 : 80; }
+
+v1::Device open_shim(const rdmashim_options& options) {
+  return v1::Device::open(cell().device.c_str(), options).value();
+}
+
+Words fallbacks_of(const v1::Device& device) {
+  Words ids;
+  for (const rdmashim_fallback& taken : device.fallbacks_taken()) ids.emplace_back(taken.id);
+  std::erase(ids, "query.legacy");
+  return ids;
+}
+
+ibv_gid gid_of(const std::string& address) {
+  ibv_gid gid{};
+  inet_pton(AF_INET6, (address.find(':') == std::string::npos ? "::ffff:" + address : address).c_str(),
+            gid.raw);
+  return gid;
+}
+
+Mapping::Mapping(std::size_t size, int fd) {
+  const int kind = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, kind, fd, 0);
+  if (start == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
+  bytes_ = {static_cast<std::uint8_t*>(start), size};
+}
+
+Mapping::~Mapping() { munmap(at(), size()); }
+
+Rig::Rig(v1::Device opened) : device(std::move(opened)), pd(device.alloc_pd().value()) {
+  ibv_cq* plain = nullptr;
+  Expected<>(rdmashim_create_cq(device.get(), 16, nullptr, nullptr, 0, &plain)).value();
+  cq = Cq(DeviceHandle(DeviceHandle(), device.get()), plain, {});
+}
+
+ibv_qp_init_attr_ex Rig::small_qp(ibv_qp_type type) const {
+  return {.send_cq = cq.get(), .recv_cq = cq.get(), .cap = {4, 4, 1, 1, 0}, .qp_type = type};
+}
+
+Qp Rig::create_qp(ibv_qp_type type) const { return pd.create_qp(small_qp(type)).value(); }
+
+ibv_device_attr Rig::limits() const {
+  ibv_device_attr attr{};
+  ibv_query_device(device.context(), &attr);
+  return attr;
+}
+
+ibv_ah_attr Rig::own_address() const {
+  const rdmashim_gid own = device.choose_port().value().gid;
+  return {.grh = {.dgid = own.gid, .sgid_index = static_cast<std::uint8_t>(own.index), .hop_limit = 1},
+          .is_global = 1,
+          .port_num = 1};
+}
+
+Pair::End::End(const Rig& rig, const PairShape& shape)
+    : mr(rig.pd.reg_mr(memory.at(), kBytes, kAllAccess | (has_windows() ? IBV_ACCESS_MW_BIND : 0)).value()),
+      channel(rig.device.create_channel().value()),
+      cq(rig.device.create_cq({.cqe = shape.entries, .channel = channel.get(), .wc_flags = shape.wc_flags})
+             .value()),
+      qp(rig.pd
+             .create_qp({.send_cq = cq.get(),
+                         .recv_cq = cq.get(),
+                         .cap = shape.cap,
+                         .qp_type = shape.type,
+                         .send_ops_flags = shape.operations})
+             .value()) {}
+
+ibv_wc Pair::End::next_completion() const {
+  ibv_wc completion{};
+  if (!eventually([&] { return cq.poll(&completion, 1).value() == 1; }))
+    throw std::runtime_error("no completion came");
+  return completion;
+}
+
+Pair::Pair(const PairShape& shape) : rig(shape.options), requester(rig, shape), responder(rig, shape) {
+  if (!shape.connected) return;
+  if (cell().siw()) {
+    for (End* end : {&requester, &responder}) {
+      end->qp
+          .modify({.qp_state = IBV_QPS_INIT, .qp_access_flags = shape.connection.access},
+                  IBV_QP_STATE | IBV_QP_ACCESS_FLAGS)
+          .value();
+    }
+    manager.emplace().connect(*requester.qp.get(), *responder.qp.get());
+  } else if (shape.type == IBV_QPT_UD) {
+    open_for_datagrams(requester.qp);
+    open_for_datagrams(responder.qp);
+    ah = rig.pd.create_ah(rig.own_address()).value();
+  } else {
+    const rdmashim_endpoint requesters = requester.qp.prepare(nullptr, shape.connection).value();
+    requester.qp.connect(responder.qp.prepare(nullptr, shape.connection).value()).value();
+    responder.qp.connect(requesters).value();
+  }
+}
+
+Expected<> Pair::post(ibv_wr_opcode opcode, ibv_sge data, Remote target, unsigned flags) const {
+  ibv_send_wr request{.sg_list = &data,
+                      .num_sge = 1,
+                      .opcode = opcode,
+                      .send_flags = IBV_SEND_SIGNALED | flags,
+                      .wr = {.rdma = {target.address, target.rkey}}};
+  if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) request.wr.atomic = {target.address, 1, 0, target.rkey};
+  if (ah) request.wr.ud = {ah.get(), responder.qp->qp_num, kQkey};
+  ibv_send_wr* bad = nullptr;
+  return requester.qp.post_send(&request, &bad);
+}
+
+Expected<> Pair::carry_out(ibv_wr_opcode opcode, ibv_sge data, Remote target) const {
+  post(opcode, data, target).value();
+  return rig.device.check(requester.next_completion(), requester.qp.get(), opcode);
+}
+
+testing::AssertionResult Pair::writes(Remote target, const std::uint8_t* arrival) const {
+  constexpr std::uint32_t kLength = 200;
+  std::uint8_t* source = requester.memory.at();
+  std::iota(source, source + kLength, static_cast<std::uint8_t>(*arrival + 1));
+  if (const Expected<> done = carry_out(IBV_WR_RDMA_WRITE, requester.sge(0, kLength), target); !done)
+    return succeeds(done);
+  // On iWARP a write completes before it arrives.
+  if (eventually([&] { return std::equal(source, source + kLength, arrival); }))
+    return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "the write completed, and its data did not arrive";
+}
+
+}  // namespace rdmashim::test

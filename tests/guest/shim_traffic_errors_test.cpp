@@ -1,0 +1,305 @@
+// Why a post was refused, and what failed completions and events mean.
+#include <bit>
+
+#include "tests/guest/qp_transitions.hpp"
+#include "tests/guest/shim_rig.hpp"
+
+namespace rdmashim::test {
+namespace {
+
+// Requests that are linked in order, and all point to the same SGEs.
+template <class Request>
+std::vector<Request> chain_of(std::size_t count, Request each, std::vector<ibv_sge>& sges) {
+  each.sg_list = sges.data();
+  each.num_sge = 1;
+  std::vector<Request> chain(count, each);
+  for (std::size_t i = 1; i < count; ++i) chain[i - 1].next = &chain[i];
+  return chain;
+}
+
+// siw's provider loses the code of a send that it refuses after it has taken others.
+std::optional<int> in_mid_chain(int code) { return cell().rxe() ? std::optional(code) : std::nullopt; }
+
+class ShimPost : public testing::Test {
+ protected:
+  Pair pair{{.cap = {100, 100, 4, 4, 64}}};
+  std::vector<ibv_sge> sources{40, pair.requester.sge(0, 8)};
+  std::vector<ibv_sge> targets{40, pair.responder.sge(0, 8)};
+  ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE,
+                    .send_flags = IBV_SEND_SIGNALED,
+                    .wr = {.rdma = {pair.responder.remote().address, pair.responder.mr->rkey}}};
+  ibv_send_wr* bad_send = nullptr;
+  ibv_recv_wr* bad_receive = nullptr;
+};
+
+TEST_F(ShimPost, SgesAreNotSummedOverAChain) {
+  auto receives = chain_of(50, ibv_recv_wr{}, targets);
+  auto sends = chain_of(50, ibv_send_wr{.opcode = IBV_WR_SEND}, sources);
+  sends.back().send_flags = IBV_SEND_SIGNALED;
+  ASSERT_TRUE(succeeds(pair.responder.qp.post_recv(receives.data(), &bad_receive)));
+  ASSERT_TRUE(succeeds(pair.requester.qp.post_send(sends.data(), &bad_send)));
+  for (int i = 0; i < 50; ++i) ASSERT_EQ(pair.responder.next_completion().status, IBV_WC_SUCCESS);
+  EXPECT_EQ(pair.requester.next_completion().status, IBV_WC_SUCCESS);
+}
+
+// siw holds every queue only to the device's limit.
+TEST_F(ShimPost, ARequestWithTooManySgesIsNamedByItsIndex) {
+  const int count = cell().siw() ? 7 : 5;
+  auto sends = chain_of(50, write, sources);
+  auto receives = chain_of(50, ibv_recv_wr{}, targets);
+  sends[3].num_sge = receives[17].num_sge = count;
+  EXPECT_TRUE(
+      fails(pair.requester.qp.post_send(sends.data(), &bad_send),
+            {"too_many_sges", kApplication, in_mid_chain(EINVAL), "wr[3].num_sge", count, 4, {"request 3"}}));
+  EXPECT_EQ(bad_send, &sends[3]);
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(pair.requester.next_completion().status, IBV_WC_SUCCESS);
+  EXPECT_TRUE(fails(pair.responder.qp.post_recv(receives.data(), &bad_receive),
+                    {"too_many_sges", kApplication, EINVAL, "wr[17].num_sge", count, 4}));
+}
+
+TEST_F(ShimPost, TooMuchInlineDataIsNamedWithWhatWasGranted) {
+  EXPECT_TRUE(fails(
+      pair.post(IBV_WR_RDMA_WRITE, pair.requester.sge(0, 600), pair.responder.remote(), IBV_SEND_INLINE),
+      {"inline_too_large", kApplication, EINVAL, "wr[0].length", 600,
+       pair.requester.qp.granted().max_inline_data}));
+}
+
+TEST_F(ShimPost, AnAtomicNeedsEightAlignedBytesAndADeviceThatHasIt) {
+  const auto add = [&](std::uint32_t length, std::size_t offset) {
+    return pair.post(IBV_WR_ATOMIC_FETCH_AND_ADD, pair.requester.sge(0, length),
+                     pair.responder.remote(offset));
+  };
+  if (cell().siw()) {
+    EXPECT_TRUE(fails(add(8, 0), {"not_supported", kDriver, EINVAL, "wr[0].opcode"}));
+    return;
+  }
+  EXPECT_TRUE(fails(add(8, 4), {"bad_atomic", kApplication, EINVAL, "wr[0].wr.atomic.remote_addr",
+                                pair.responder.remote(4).address}));
+  EXPECT_TRUE(fails(add(4, 0), {"bad_atomic", kApplication, EINVAL, "wr[0].length", 4, 8}));
+}
+
+TEST_F(ShimPost, ImmediateDataIsUnsupportedOnIwarp) {
+  ASSERT_TRUE(succeeds(pair.responder.qp.receive(0, targets[0])));
+  const auto posted = pair.post(IBV_WR_SEND_WITH_IMM, sources[0]);
+  EXPECT_TRUE(cell().rxe()
+                  ? succeeds(posted)
+                  : fails(posted, {"not_supported", {}, EINVAL, "wr[0].opcode", {}, {}, {"immediate"}}));
+  if (posted) pair.requester.next_completion();
+}
+
+TEST_F(ShimPost, AFullQueueIsRetryableWhateverTheProvidersCode) {
+  auto sends = chain_of(200, write, sources);
+  const Expected<> posted = pair.requester.qp.post_send(sends.data(), &bad_send);
+  ASSERT_TRUE(fails(
+      posted, {"queue_full", kProvider, in_mid_chain(ENOMEM), "requests", {}, bad_send - sends.data()}));
+  EXPECT_EQ(posted.error().status, RDMASHIM_ERR_RETRY);
+  for (const ibv_send_wr* done = sends.data(); done != bad_send; ++done) pair.requester.next_completion();
+  EXPECT_TRUE(pair.writes());
+
+  auto receives = chain_of(200, ibv_recv_wr{}, targets);
+  const Expected<> received = pair.responder.qp.post_recv(receives.data(), &bad_receive);
+  EXPECT_TRUE(fails(
+      received,
+      {"queue_full", kProvider, ENOMEM, "requests", {}, bad_receive - receives.data(), {"receive queue"}}));
+}
+
+TEST(ShimPostBatch, AnEmulatedOneThatFillsTheQueueSaysHowManyWerePosted) {
+  PairShape shape{
+      .options = {.without = "qp.wr_api"}, .cap = {8, 1, 1, 1, 0}, .operations = IBV_QP_EX_WITH_SEND};
+  if (cell().siw()) GTEST_SKIP() << "siw empties its queue before a post returns";
+  // With no receive posted, the requests stay in the queue.
+  shape.connection.min_rnr_timer = 31;
+  const Pair pair(shape);
+  const std::uint32_t depth = pair.requester.qp.granted().max_send_wr;
+  const auto post = [&](std::uint32_t count) {
+    Batch batch = pair.requester.qp.batch();
+    for (std::uint32_t i = 0; i < count; ++i) batch.add(i).send().sge(pair.requester.sge(0, 8));
+    return batch.post();
+  };
+  ASSERT_TRUE(succeeds(post(3)));
+  const Expected<> posted = post(depth);
+  ASSERT_FALSE(posted);
+  EXPECT_TRUE(
+      fails(posted, {"queue_full", kProvider, ENOMEM, "requests", depth, std::bit_ceil(depth + 1) - 1 - 3}));
+}
+
+TEST_F(ShimPost, AnSrqNamesItsOwnLimits) {
+  ibv_srq_init_attr request{.attr = {.max_wr = 4, .max_sge = 2}};
+  const Srq srq = pair.rig.pd.create_srq(request).value();
+  auto receives = chain_of(20, ibv_recv_wr{}, targets);
+  receives[1].num_sge = 7;
+  EXPECT_TRUE(fails(srq.post_recv(receives.data(), &bad_receive),
+                    {"too_many_sges", kApplication, EINVAL, "wr[1].num_sge", 7, cell().rxe() ? 2 : 6}));
+  EXPECT_TRUE(fails(srq.post_recv(&receives[2], &bad_receive),
+                    {"queue_full", kProvider, ENOMEM, {}, {}, {}, {"SRQ"}}));
+}
+
+TEST(ShimPostState, ASendOnAQpThatIsNotConnectedNamesTheState) {
+  const Pair pair({.connected = false});
+  EXPECT_TRUE(fails(pair.post(IBV_WR_SEND, pair.requester.sge(0, 8)), {"wrong_qp_state", kApplication}));
+}
+
+TEST(ShimPostState, ABatchOnAQpThatIsNotConnectedNamesTheState) {
+  for (const char* without : {"", "qp.wr_api"}) {
+    const Pair pair({.options = {.without = without}, .operations = IBV_QP_EX_WITH_SEND, .connected = false});
+    Batch batch = pair.requester.qp.batch();
+    batch.add(0).send().sge(pair.requester.sge(0, 8));
+    EXPECT_TRUE(fails(batch.post(), {"wrong_qp_state", kApplication}));
+  }
+}
+
+class ShimCompletion : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (cell().siw()) GTEST_SKIP() << "iWARP reports these by ending the connection";
+    shape.connection.timeout = 12;
+    shape.connection.retry_cnt = 1;
+    shape.connection.rnr_retry = 0;
+  }
+
+  PairShape shape;
+};
+
+TEST_F(ShimCompletion, ASendWithNoReceiveSaysSoAndLaterRequestsAreFlushed) {
+  shape.connection.timeout = 18;
+  const Pair pair(shape);
+  const Expected<> sent = pair.carry_out(IBV_WR_SEND, pair.requester.sge(0, 8));
+  ASSERT_TRUE(fails(
+      sent,
+      {"peer_not_ready", kFabric, IBV_WC_RNR_RETRY_EXC_ERR, "rnr_retry", 0, {}, {"no receive posted"}}));
+  EXPECT_EQ(sent.error().domain, RDMASHIM_DOMAIN_WC_STATUS);
+  EXPECT_TRUE(fails(pair.carry_out(IBV_WR_SEND, pair.requester.sge(0, 8)),
+                    {"request_flushed", kApplication, IBV_WC_WR_FLUSH_ERR}));
+}
+
+TEST_F(ShimCompletion, AWriteToADestroyedQpShowsBothAddresses) {
+  Pair pair(shape);
+  const auto end = [](const Qp& qp) {
+    return "QP " + std::to_string(qp->qp_num) + " at ::ffff:" + cell().address;
+  };
+  const Words both{"from " + end(pair.requester.qp), "to " + end(pair.responder.qp)};
+  ASSERT_TRUE(succeeds(pair.responder.qp.destroy()));
+  EXPECT_TRUE(
+      fails(pair.carry_out(IBV_WR_RDMA_WRITE, pair.requester.sge(0, 8), pair.responder.remote()),
+            {.reason = "peer_not_answering", .layer = kFabric, .code = IBV_WC_RETRY_EXC_ERR, .words = both}));
+}
+
+TEST_F(ShimCompletion, ConnectingAgreesOnTheSmallerMtu) {
+  Pair pair({.connected = false});
+  rdmashim_connect_options small = RDMASHIM_CONNECT_DEFAULTS;
+  small.max_mtu = IBV_MTU_256;
+  const rdmashim_endpoint requesters = pair.requester.qp.prepare().value();
+  ASSERT_TRUE(succeeds(pair.requester.qp.connect(pair.responder.qp.prepare(nullptr, small).value())));
+  ASSERT_TRUE(succeeds(pair.responder.qp.connect(requesters)));
+  EXPECT_EQ(pair.requester.qp.query(IBV_QP_PATH_MTU).value().path_mtu, IBV_MTU_256);
+  EXPECT_TRUE(
+      succeeds(pair.carry_out(IBV_WR_RDMA_WRITE, pair.requester.sge(0, 8192), pair.responder.remote())));
+}
+
+TEST_F(ShimCompletion, AWriteAcrossUnequalMtusNamesTheMtu) {
+  const Pair pair({.connected = false});
+  const auto connect = [&](const Qp& qp, const Qp& peer, ibv_mtu mtu) {
+    ibv_qp_attr attr = valid_attributes(Device(pair.rig.device.context()), peer->qp_num);
+    attr.path_mtu = mtu;
+    attr.timeout = 12;
+    need_success(bring_to(qp.get(), IBV_QPS_RTS, attr), "ibv_modify_qp");
+  };
+  connect(pair.requester.qp, pair.responder.qp, IBV_MTU_4096);
+  connect(pair.responder.qp, pair.requester.qp, IBV_MTU_1024);
+  const Expected<> written =
+      pair.carry_out(IBV_WR_RDMA_WRITE, pair.requester.sge(0, 8192), pair.responder.remote());
+  ASSERT_FALSE(written);
+  const bool rejected = written.error().code == IBV_WC_REM_INV_REQ_ERR;
+  EXPECT_TRUE(fails(written, {rejected ? "peer_rejected_request" : "peer_not_answering",
+                              kFabric,
+                              rejected ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_RETRY_EXC_ERR,
+                              "path_mtu",
+                              4096,
+                              1024,
+                              {"MTU"}}));
+}
+
+TEST_F(ShimCompletion, ARefusedRemoteAccessNamesTheFlagOfItsOperation) {
+  for (const auto& [opcode, flag] : {std::pair{IBV_WR_RDMA_WRITE, "REMOTE_WRITE"},
+                                     {IBV_WR_RDMA_READ, "REMOTE_READ"},
+                                     {IBV_WR_ATOMIC_FETCH_AND_ADD, "REMOTE_ATOMIC"}}) {
+    const bool silent = !cell().kernel_from(6, 1);  // 5.10 refuses without answering
+    const Pair pair(silent ? shape : PairShape{});
+    const Mr closed = pair.rig.pd.reg_mr(pair.responder.memory.at(), kPage, kLocalWrite).value();
+    EXPECT_TRUE(
+        fails(pair.carry_out(opcode, pair.requester.sge(0, 8), closed.remote(pair.responder.memory.at())),
+              {.reason = silent ? "peer_not_answering" : "remote_access_denied",
+               .layer = kFabric,
+               .code = silent ? IBV_WC_RETRY_EXC_ERR : IBV_WC_REM_ACCESS_ERR,
+               .words = {flag}}));
+  }
+}
+
+TEST_F(ShimCompletion, ABufferOutsideItsRegionIsALocalFault) {
+  const Pair pair;
+  const Expected<> written =
+      pair.carry_out(IBV_WR_RDMA_WRITE, pair.requester.sge(Pair::kBytes - 4, 8), pair.responder.remote());
+  // Newer kernels flush the faulty request with the rest.
+  const bool flushed = cell().kernel_from(6, 12);
+  EXPECT_TRUE(fails(written, {.reason = flushed ? "request_flushed" : "local_access_denied",
+                              .layer = kApplication,
+                              .code = flushed ? IBV_WC_WR_FLUSH_ERR : IBV_WC_LOC_PROT_ERR,
+                              .words = {"lkey"}}));
+}
+
+TEST_F(ShimCompletion, AReceiveThatIsTooShortIsNamedAtBothEnds) {
+  const Pair pair;
+  ASSERT_TRUE(succeeds(pair.responder.qp.receive(0, pair.responder.sge(0, 8))));
+  const Expected<> sent = pair.carry_out(IBV_WR_SEND, pair.requester.sge(0, 100));
+  ASSERT_FALSE(sent);
+  EXPECT_TRUE(
+      fails(sent, {.reason = sent.error().code == IBV_WC_REM_OP_ERR ? "peer_failed" : "peer_rejected_request",
+                   .layer = kFabric,
+                   .words = {"too short"}}));
+  const Expected<> received =
+      pair.rig.device.check(pair.responder.next_completion(), pair.responder.qp.get(), RDMASHIM_OPCODE_RECV);
+  ASSERT_FALSE(received);
+  EXPECT_THAT(received.error().message, testing::HasSubstr("longer than the receive"))
+      << received.error().text;
+}
+
+TEST_F(ShimCompletion, AnOverrunCqIsExplainedByItsEvent) {
+  const Pair pair({.entries = 1});
+  for (int i = 0; i < 10; ++i) {
+    if (!pair.post(IBV_WR_RDMA_WRITE, pair.requester.sge(0, 8), pair.responder.remote())) break;
+  }
+  const auto event = pair.rig.device.next_event(5000).value();
+  ASSERT_TRUE(event && (*event)->event_type == IBV_EVENT_CQ_ERR);
+  EXPECT_TRUE(fails(event.value().check(), {"cq_overrun", kApplication, 0, "cqe", {}, 1, {"overrun"}}));
+}
+
+TEST_F(ShimCompletion, ACqCannotShrinkBelowWhatItHolds) {
+  Pair pair;
+  for (int i = 0; i < 3; ++i)
+    pair.post(IBV_WR_RDMA_WRITE, pair.requester.sge(0, 8), pair.responder.remote()).value();
+  // The read's data arrives after the writes have completed.
+  *pair.responder.memory.at(8) = 1;
+  pair.post(IBV_WR_RDMA_READ, pair.requester.sge(8, 1), pair.responder.remote(8)).value();
+  ASSERT_TRUE(eventually([&] { return *pair.requester.memory.at(8) == 1; }));
+  EXPECT_TRUE(fails(pair.requester.cq.resize(1),
+                    {"bad_request", kApplication, EINVAL, "cqe", 1, {}, {"not been polled"}}));
+}
+
+TEST_F(ShimCompletion, ABoundWindowTakesWritesAndHoldsItsRegion) {
+  if (!has_windows()) GTEST_SKIP() << "this cell has no windows";
+  Pair pair;
+  Mw window = pair.rig.pd.alloc_mw(IBV_MW_TYPE_1).value();
+  const ibv_mw_bind binding{.send_flags = IBV_SEND_SIGNALED,
+                            .bind_info = {pair.responder.mr.get(), pair.responder.remote().address, kPage,
+                                          IBV_ACCESS_REMOTE_WRITE}};
+  EXPECT_TRUE(fails(pair.responder.qp.bind(pair.rig.pd.alloc_mw(IBV_MW_TYPE_2).value(), binding),
+                    {"bad_request", kApplication, EINVAL, "mw"}));
+  ASSERT_TRUE(succeeds(pair.responder.qp.bind(window, binding)));
+  ASSERT_EQ(pair.responder.next_completion().status, IBV_WC_SUCCESS);
+  EXPECT_TRUE(pair.writes({binding.bind_info.addr, window->rkey}, pair.responder.memory.at()));
+  if (cell().kernel_from(6, 12)) return;
+  EXPECT_TRUE(fails(pair.responder.mr.destroy(), {.reason = "object_in_use", .words = {"window"}}));
+}
+
+}  // namespace
+}  // namespace rdmashim::test
