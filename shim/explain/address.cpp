@@ -47,7 +47,7 @@ Fault check_resolution(const std::string& grh, const Gid& source, const ibv_gid&
 Fault check_grh(const std::string& grh, const ibv_global_route& route, const Port& port, int code) {
   const Gid* source = find_gid(port, route.sgid_index);
   const bool may_be_slot = code == ENODATA || code == EINVAL || code == ENOENT || code == ENODEV ||
-                           code == EAGAIN || code == EADDRNOTAVAIL;
+                           code == EAGAIN || code == EADDRNOTAVAIL || code == 0;
   if (source == nullptr && may_be_slot && port.gids_complete) {
     return Error("gid_slot_empty", text("{}sgid_index is {}, an empty slot; port {} has {}", grh,
                                         route.sgid_index, port.number, list_gids(port)))
@@ -101,9 +101,12 @@ Fault explain_address(std::string_view prefix, const ibv_ah_attr& address, const
   const std::string path(prefix);
   const bool invalid = refusal.code == EINVAL;
   const Port* port = find_port(ports, address.port_num);
+  // Old providers look the GID up in sysfs first, and pass on its code or none.
+  const bool may_be_port = invalid || refusal.code == ENOENT || refusal.code == 0;
   if (port == nullptr)
-    return invalid && !ports.empty() ? Fault(no_such_port(path + "port_num", address.port_num, ports.size()))
-                                     : std::nullopt;
+    return may_be_port && !ports.empty()
+               ? Fault(no_such_port(path + "port_num", address.port_num, ports.size()))
+               : std::nullopt;
   const bool iwarp = !port->gids.empty() && port->gids.front().type == GidType::iwarp;
   if (iwarp) return std::nullopt;
   if (address.is_global == 0 && port->needs_grh && invalid) {

@@ -45,7 +45,9 @@ Fault check_queue_memory(const Refusal& refusal) {
 
 Fault find_cause(Device& device, const Refusal& refusal) {
   if (refusal.by.has(Layer::host)) return Error("feature_withheld");
-  if (refusal.code == EACCES && opened_under_other_credentials(device)) return Error("credentials_changed");
+  // siw's provider loses the code.
+  if ((refusal.code == EACCES || refusal.code == 0) && opened_under_other_credentials(device))
+    return Error("credentials_changed");
   if (refusal.says_unsupported()) return std::nullopt;
   if (!exists(device.context()->device->dev_path)) return Error("device_gone", "the device has been removed");
   const auto* holder = std::ranges::find(kHolders, refusal.call, &Holder::call);
@@ -90,7 +92,8 @@ Error explain_common(Device& device, const Refusal& refusal, std::string_view ru
   if (Fault cause = find_cause(device, refusal)) return std::move(*cause).from(refusal);
   Error error = explain_exhaustion(refusal, device.name());
   if (error.reason == "unexplained")
-    error.message = text("no cause was found for {}", errno_name(refusal.code));
+    error.message = refusal.code == 0 ? "the call gave no error code, and no cause was found"
+                                      : text("no cause was found for {}", errno_name(refusal.code));
   const bool by_code_alone = error.reason == "unexplained" || error.reason == "out_of_resources" ||
                              error.reason == "permission_denied";
   if (by_code_alone && !ruled_out.empty()) error.message += text("; ruled out: {}", ruled_out);

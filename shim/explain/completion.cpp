@@ -115,6 +115,10 @@ void add_access(Error& error, int status, int opcode, bool iwarp) {
   if ((status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR) && !remote_flag(opcode).empty()) {
     error.message += text("; the peer's region and its QP both need {}", remote_flag(opcode));
   }
+  if (status == IBV_WC_RETRY_EXC_ERR && !remote_flag(opcode).empty()) {
+    error.remedy +=
+        text(". Older rxe is also silent when it refuses an rkey, a range or {}", remote_flag(opcode));
+  }
 }
 
 void add_length(Error& error, int status, int opcode, const CompletionFacts& facts) {

@@ -145,6 +145,13 @@ Fault check_state(Device& device, ibv_qp* qp, ibv_qp_state earliest) {
       .in("qp_state", current->qp_state, earliest);
 }
 
+// Not every provider can query an SRQ.
+std::uint32_t sge_limit(Device& device, ibv_srq* srq) {
+  if (ibv_srq_attr attr{}; verbs().query_srq(srq, &attr)) return attr.max_sge;
+  const int most = device.attrs().orig_attr.max_srq_sge;
+  return most > 0 ? static_cast<std::uint32_t>(most) : UINT32_MAX;
+}
+
 Error queue_full(std::string_view queue, std::size_t posted, const Refusal& refusal) {
   return Error("queue_full",
                text("the {} is full; the {} requests before the refused one were posted", queue, posted))
@@ -157,8 +164,9 @@ Error otherwise(Device& device, ibv_qp* qp, ibv_qp_state earliest, const Refusal
                 std::string_view ruled_out) {
   Error common = explain_common(device, refusal, ruled_out);
   if (qp == nullptr || common.reason != "unexplained") return common;
-  if (device.is_iwarp() && refusal.code == ENOTCONN)
-    return Error("wrong_qp_state", "the QP is not connected").from(refusal);
+  // siw's doorbell fails for no other cause, but its provider loses the code.
+  if (device.is_iwarp() && earliest == IBV_QPS_RTS && (refusal.code == ENOTCONN || refusal.code == 0))
+    return Error("wrong_qp_state", "the QP is not connected").from(refusal).inferred(refusal.code == 0);
   return check_state(device, qp, earliest).value_or(common).from(refusal);
 }
 
@@ -211,9 +219,7 @@ Error explain_recv(Device& device, ibv_qp* qp, ibv_srq* srq, const ibv_recv_wr* 
   const auto index = index_in(chain, bad);
   // One SGE fits any queue that has room, so the usual full queue costs no system call.
   if (index && (bad->num_sge > 1 || bad->num_sge < 0 || !may_be_full(refusal))) {
-    ibv_srq_attr shared{.max_sge = UINT32_MAX};
-    if (srq != nullptr) static_cast<void>(verbs().query_srq(srq, &shared));
-    const std::uint32_t most = qp != nullptr ? capacities_of(qp).max_recv_sge : shared.max_sge;
+    const std::uint32_t most = qp != nullptr ? capacities_of(qp).max_recv_sge : sge_limit(device, srq);
     const auto count = static_cast<std::uint32_t>(bad->num_sge);
     if (count > most) return describe({Kind::sges, *index, count, most}, IBV_QPT_RC).from(refusal);
   }
@@ -240,7 +246,7 @@ Error explain_emulated_batch(Device& device, ibv_qp& qp, const BatchFault& fault
     error.message += "; nothing was posted";
     return error;
   }
-  Error error = may_be_full(refusal)
+  Error error = refusal.code == ENOMEM
                     ? Error("queue_full", "the send queue is full").from(refusal)
                     : otherwise(device, &qp, IBV_QPS_RTS, refusal, "each request, and the QP's state");
   error.message += text("; {} of the batch's {} requests were posted", fault.index, fault.asked);

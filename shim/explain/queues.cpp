@@ -209,7 +209,14 @@ Error explain_srq_change(Device& device, ibv_srq* srq, const ibv_srq_attr& reque
         .fix("create the SRQ at its largest size");
   }
   ibv_srq_attr current{};
-  const bool arms = verbs().query_srq(srq, &current) && (mask & IBV_SRQ_LIMIT) != 0;
+  const bool queried = verbs().query_srq(srq, &current).has_value();
+  if (!queried && mask == IBV_SRQ_LIMIT && request.srq_limit != 0 && refusal.code == EINVAL) {
+    return Error("value_out_of_range", text("srq_limit is {}, more than the SRQ holds", request.srq_limit))
+        .from(refusal)
+        .in("srq_limit", request.srq_limit)
+        .inferred();
+  }
+  const bool arms = queried && (mask & IBV_SRQ_LIMIT) != 0;
   Fault fault =
       first_of({resizes ? check_limit("max_wr", request.max_wr, limits.max_srq_wr) : std::nullopt,
                 resizes ? check_range("max_wr", request.max_wr, 1, UINT32_MAX) : std::nullopt,

@@ -242,7 +242,7 @@ MemoryFacts gather(Device& device, const Region& region, const Refusal& refusal)
           .max_mr_size = device.attrs().orig_attr.max_mr_size,
           .table = translation_table(device.driver()),
           .past_file = refusal.code == EFAULT ? find_file_end(space, start_of(region), end) : std::nullopt,
-          .limits_everyone = device.driver().name == "siw"};
+          .limits_everyone = device.driver().memlock_binds_root};
 }
 
 Fault check_unsupported(Device& device, const Region& region, const Refusal& refusal) {
