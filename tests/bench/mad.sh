@@ -33,7 +33,7 @@ start_fabric() {
   SIM_HOST=manager OSM_TMP_DIR=. OSM_CACHE_DIR=. LD_PRELOAD=$preload opensm --config /dev/null --log_file opensm.log \
     &>opensm.out &
   servers+=($!)
-  await env LD_PRELOAD="$preload" saquery --ClassPortInfo
+  await env LD_PRELOAD="$preload" saquery ClassPortInfo
 }
 
 median_of() {

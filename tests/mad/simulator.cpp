@@ -50,7 +50,7 @@ void Simulator::start_manager() {
   start(manager);
   await("OpenSM", [&] {
     return run_on("client", {"ibstat"}).out.find("State: Active") != std::string::npos &&
-           run_on("client", {"saquery", "--ClassPortInfo"}).status == 0;
+           run_on("client", {"saquery", "ClassPortInfo"}).status == 0;
   });
 }
 

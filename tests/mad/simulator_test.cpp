@@ -55,9 +55,9 @@ TEST_F(Ibsim, CapabilityMasksAreWhatSaqueryAndPerfqueryPrint) {
   start_manager();
   ASSERT_EQ(mad({}), 0) << report;
   const Json& sa = feature("sa").at("value");
-  EXPECT_EQ(sa.at("capability_mask"), printed({"saquery", "--ClassPortInfo"}, "Capability mask."));
-  EXPECT_EQ(sa.at("capability_mask2"), printed({"saquery", "--ClassPortInfo"}, "Capability mask 2"));
-  EXPECT_EQ(sa.at("class_version"), printed({"saquery", "--ClassPortInfo"}, "Class version"));
+  EXPECT_EQ(sa.at("capability_mask"), printed({"saquery", "ClassPortInfo"}, "Capability mask."));
+  EXPECT_EQ(sa.at("capability_mask2"), printed({"saquery", "ClassPortInfo"}, "Capability mask 2"));
+  EXPECT_EQ(sa.at("class_version"), printed({"saquery", "ClassPortInfo"}, "Class version"));
   EXPECT_EQ(feature("perf").at("value").at("capability_mask"), printed({"perfquery"}, "CapMask:"));
 }
 
