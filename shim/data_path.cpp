@@ -3,6 +3,7 @@
 #include "shim/explain/completion.hpp"
 #include "shim/explain/post.hpp"
 #include "shim/explain/queues.hpp"
+#include "shim/fallbacks/cq_extended.hpp"
 #include "shim/fallbacks/wr_api.hpp"
 
 namespace rdmashim {
@@ -58,8 +59,9 @@ rdmashim_status rdmashim_recv_failed(rdmashim_device* device, ibv_qp* qp, ibv_sr
 rdmashim_status rdmashim_poll_failed(rdmashim_device* device, int code) {
   // The negative numbers of ibv_poll_cq are each provider's own, and no errno.
   return entry(device, {}, [&]() -> Result<> {
-    return fail(
-        explain_common(*device, {code < 0 ? "ibv_poll_cq" : "ibv_start_poll", std::max(code, 0), {}}));
+    const bool classic = code < 0 || code == EmulatedCq::kPollFailed;
+    return fail(explain_common(
+        *device, classic ? Refusal{"ibv_poll_cq", 0, {}} : Refusal{"ibv_start_poll", code, {}}));
   });
 }
 

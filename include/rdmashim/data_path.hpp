@@ -17,7 +17,7 @@ class Request {
   Request sges(const ibv_sge* data, std::size_t count) const {
     return rdmashim_wr_set_sge_list(sq_, count, data), *this;
   }
-  // The data is copied before these two return.
+  // The data is copied before these two return. Give IBV_SEND_INLINE to add() as well: rxe needs it.
   Request inline_data(const void* data, std::size_t length) const {
     return rdmashim_wr_set_inline_data(sq_, data, length), *this;
   }
@@ -39,10 +39,12 @@ struct Remote {
   std::uint32_t rkey;
 };
 
-// It holds the queue's lock until post(). Destroyed before that, it posts nothing.
+// It holds the queue's lock until post(). Destroyed before that, it posts nothing. The handle must outlive
+// it.
 class Batch {
  public:
-  explicit Batch(rdmashim_sq sq) : sq_(sq) { rdmashim_wr_start(sq_); }
+  explicit Batch(const rdmashim_sq& sq) : handle_(sq), sq_(sq) { rdmashim_wr_start(sq_); }
+  explicit Batch(const rdmashim_sq&&) = delete;
   Batch(const Batch&) = delete;
   Batch& operator=(const Batch&) = delete;
   ~Batch() {
@@ -85,10 +87,11 @@ class Batch {
   // Ends the batch, whatever the result. See rdmashim_wr_complete().
   Expected<> post() {
     open_ = false;
-    return Expected<>(rdmashim_wr_complete(sq_));
+    return Expected<>(rdmashim_batch_outcome(&handle_, sq_.private_wr->complete(sq_.private_wr)));
   }
 
  private:
+  const rdmashim_sq& handle_;  // read after a failure, so that of the copy only one pointer is ever loaded
   rdmashim_sq sq_;
   bool open_ = true;
 };
@@ -125,19 +128,22 @@ class Completion {
 
 // Calls `visit` with each of up to `most` completions, and gives their number. `visit` must not poll this CQ.
 template <class Visit>
-Expected<std::size_t> poll(rdmashim_poller poller, std::size_t most, Visit&& visit) {
-  std::size_t count = 0;
-  rdmashim_status status = most != 0 ? rdmashim_start_poll(poller) : RDMASHIM_EMPTY;
-  if (status == RDMASHIM_OK) {
+Expected<std::size_t> poll(const rdmashim_poller& poller, std::size_t most, Visit&& visit) {
+  if (most == 0) return std::size_t{0};
+  ibv_cq_ex* const cq = poller.private_cq;
+  std::size_t left = most;
+  ibv_poll_cq_attr attr{};
+  int code = ibv_start_poll(cq, &attr);
+  if (code == 0) {
     const struct End {
-      rdmashim_poller poller;
-      ~End() { rdmashim_end_poll(poller); }
-    } end{poller};
+      ibv_cq_ex* cq;
+      ~End() { ibv_end_poll(cq); }
+    } end{cq};
     do {
-      visit(Completion(poller));
-    } while (++count < most && (status = rdmashim_next_poll(poller)) == RDMASHIM_OK);
+      visit(Completion({cq, poller.private_device}));
+    } while (--left != 0 && (code = ibv_next_poll(cq)) == 0);
   }
-  return {status, [&] { return count; }};
+  return {rdmashim_poll_outcome(poller, code), [&] { return most - left; }};
 }
 
 }  // namespace v1

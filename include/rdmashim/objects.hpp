@@ -145,7 +145,10 @@ class Srq : public Owner<ibv_srq, rdmashim_destroy_srq> {
   using Owner::Owner;
 
   Expected<> post_recv(ibv_recv_wr* chain, ibv_recv_wr** bad) const {
-    return Expected<>(rdmashim_post_srq_recv(device(), object_, chain, bad));
+    const int code = ibv_post_srq_recv(object_, chain, bad);
+    if (code == 0) return {};
+    return Expected<>(
+        rdmashim_as_failure(rdmashim_recv_failed(device(), nullptr, object_, chain, *bad, code)));
   }
   Expected<> receive(std::uint64_t id, ibv_sge buffer) const {
     ibv_recv_wr request{id, nullptr, &buffer, 1};
@@ -167,14 +170,17 @@ class Qp : public Owner<ibv_qp, rdmashim_destroy_qp> {
       : Owner(std::move(device), qp), sq_(sq), granted_(granted) {}
 
   const ibv_qp_cap& granted() const { return granted_; }
-  rdmashim_sq sq() const { return sq_; }
+  const rdmashim_sq& sq() const { return sq_; }
 
   Batch batch() const { return Batch(sq_); }
   Expected<> post_send(ibv_send_wr* chain, ibv_send_wr** bad) const {
-    return Expected<>(rdmashim_post_send(sq_, chain, bad));
+    return Expected<>(rdmashim_send_outcome(&sq_, chain, bad, ibv_post_send(sq_.private_post, chain, bad)));
   }
   Expected<> post_recv(ibv_recv_wr* chain, ibv_recv_wr** bad) const {
-    return Expected<>(rdmashim_post_recv(device(), object_, chain, bad));
+    const int code = ibv_post_recv(object_, chain, bad);
+    if (code == 0) return {};
+    return Expected<>(
+        rdmashim_as_failure(rdmashim_recv_failed(device(), object_, nullptr, chain, *bad, code)));
   }
   Expected<> receive(std::uint64_t id, ibv_sge buffer) const {
     ibv_recv_wr request{id, nullptr, &buffer, 1};

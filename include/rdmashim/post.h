@@ -81,15 +81,26 @@ static inline rdmashim_status rdmashim_as_failure(rdmashim_status status) {
   return status;
 }
 
+/* The status for a provider's code. They read the handle only after a failure, so one that lies in memory
+ * need not be loaded before the call. */
+static inline rdmashim_status rdmashim_send_outcome(const rdmashim_sq* sq, const struct ibv_send_wr* chain,
+                                                    struct ibv_send_wr* const* bad, int code) {
+  if (code == 0) return RDMASHIM_OK;
+  return rdmashim_as_failure(rdmashim_send_failed(sq->private_device, sq->private_post, sq->private_max_sge,
+                                                  sq->private_max_inline, chain, *bad, code));
+}
+static inline rdmashim_status rdmashim_batch_outcome(const rdmashim_sq* sq, int code) {
+  if (code == 0) return RDMASHIM_OK;
+  return rdmashim_as_failure(rdmashim_batch_failed(sq->private_device, sq->private_wr, sq->private_max_sge,
+                                                   sq->private_max_inline, code));
+}
+
 /* As with the verbs, the requests before *bad have been posted, and `bad` must not be NULL. A full queue is
  * RDMASHIM_ERR_RETRY whatever the provider's own code for it, and so is a post that rate_limit.pace holds
  * back. */
 static inline rdmashim_status rdmashim_post_send(rdmashim_sq sq, struct ibv_send_wr* chain,
                                                  struct ibv_send_wr** bad) {
-  const int code = ibv_post_send(sq.private_post, chain, bad);
-  if (code == 0) return RDMASHIM_OK;
-  return rdmashim_as_failure(rdmashim_send_failed(sq.private_device, sq.private_post, sq.private_max_sge,
-                                                  sq.private_max_inline, chain, *bad, code));
+  return rdmashim_send_outcome(&sq, chain, bad, ibv_post_send(sq.private_post, chain, bad));
 }
 
 static inline rdmashim_status rdmashim_post_recv(rdmashim_device* device, struct ibv_qp* qp,
@@ -115,10 +126,7 @@ static inline void rdmashim_wr_abort(rdmashim_sq sq) { sq.private_wr->abort(sq.p
 /* After a failure nothing was posted, with one exception. If an emulated queue fills in mid-batch, the error
  * is "queue_full" with the field "requests", and `allowed` says how many from the front were posted. */
 static inline rdmashim_status rdmashim_wr_complete(rdmashim_sq sq) {
-  const int code = sq.private_wr->complete(sq.private_wr);
-  if (code == 0) return RDMASHIM_OK;
-  return rdmashim_as_failure(rdmashim_batch_failed(sq.private_device, sq.private_wr, sq.private_max_sge,
-                                                   sq.private_max_inline, code));
+  return rdmashim_batch_outcome(&sq, sq.private_wr->complete(sq.private_wr));
 }
 
 /* The id and the enum ibv_send_flags of the operations that follow. */
@@ -179,7 +187,8 @@ static inline void rdmashim_wr_set_sge(rdmashim_sq sq, uint32_t lkey, uint64_t a
 static inline void rdmashim_wr_set_sge_list(rdmashim_sq sq, size_t count, const struct ibv_sge* sges) {
   sq.private_wr->set_sge_list(sq.private_wr, count, sges);
 }
-/* The data is copied before these two return. */
+/* The data is copied before these two return. Give IBV_SEND_INLINE to rdmashim_wr_next() as well: rxe's own
+ * batches need it. */
 static inline void rdmashim_wr_set_inline_data(rdmashim_sq sq, const void* address, size_t length) {
   sq.private_wr->set_inline_data(sq.private_wr, address, length);
 }

@@ -20,7 +20,7 @@ int next_poll(ibv_cq_ex* face) {
   Core& self = core(face);
   const int count = self.poll(self.cq, 1, &self.current);
   if (count != 1) [[unlikely]]
-    return count == 0 ? ENOENT : EIO;
+    return count == 0 ? ENOENT : EmulatedCq::kPollFailed;
   face->wr_id = self.current.wr_id;
   face->status = self.current.status;
   if constexpr (kStamps) {

@@ -19,6 +19,9 @@ class EmulatedCq final : public FallbackState {
   // none.
   static std::string_view obstacle(const ibv_cq_init_attr_ex& request);
 
+  // Stands for any failure of ibv_poll_cq, whose negative numbers are no errno.
+  static constexpr int kPollFailed = EBADMSG;
+
   EmulatedCq(ibv_cq* cq, const ibv_cq_init_attr_ex& request);
 
   ibv_cq_ex* face() { return &core_.face; }

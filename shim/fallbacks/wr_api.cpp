@@ -22,6 +22,7 @@ constexpr std::uint32_t kSges = 1;
 constexpr std::uint32_t kInline = 2;
 constexpr std::uint32_t kDestination = 4;
 constexpr std::uint32_t kEverySetter = kSges | kInline | kDestination;
+constexpr std::uint32_t kUncheckedSge = 8;  // the short way of setting one SGE
 
 thread_local constinit BatchFault last_batch_fault{};
 
@@ -69,7 +70,7 @@ void refuse_operation(Face* face) { refuse(core(face), Kind::opcode, core(face).
   request->sg_list = self.next_sge;
   request->num_sge = 0;
   request->opcode = opcode;
-  // The setter decides this, and providers ignore the flag.
+  // The setter decides this.
   request->send_flags = face->wr_flags & ~unsigned{IBV_SEND_INLINE};
   request->imm_data = immediate;
   self.current = request;
@@ -84,7 +85,7 @@ void one_sided(Face* face, std::uint32_t rkey, std::uint64_t address, std::uint3
 }
 
 void atomic(Face* face, ibv_wr_opcode opcode, const decltype(ibv_send_wr::wr.atomic)& operands) {
-  ibv_send_wr* request = begin(face, opcode, 0, kInline);
+  ibv_send_wr* request = begin(face, opcode, 0, kInline | kUncheckedSge);
   if (request == nullptr) return;
   request->wr.atomic = operands;
   core(face).unmet |= kEightBytes;
@@ -105,28 +106,7 @@ void send_tso(Face* face, const void* header, std::uint16_t size, std::uint16_t 
   self.next_inline += size;
 }
 
-void note_length(Core& self, std::uint64_t length) {
-  if ((self.unmet & kEightBytes) != 0 && length >= 8) [[unlikely]]
-    self.unmet &= ~kEightBytes;
-}
-
 // A second setter replaces the first, so a request never takes more than its share of the SGEs.
-void set_sge(Face* face, std::uint32_t lkey, std::uint64_t address, std::uint32_t length) {
-  Core& self = core(face);
-  if ((self.forbidden & kSges) != 0) [[unlikely]]
-    return refuse_setter(self, kSges);
-  if (length == 0) [[unlikely]]
-    return;
-  if (self.max_sge == 0) [[unlikely]]
-    return refuse(self, Kind::sges, self.current, 1, 0);
-  ibv_send_wr& request = *self.current;
-  *request.sg_list = {address, length, lkey};
-  request.num_sge = 1;
-  self.next_sge = request.sg_list + 1;
-  self.forbidden |= kInline;
-  note_length(self, length);
-}
-
 void set_sge_list(Face* face, std::size_t count, const ibv_sge* sges) {
   Core& self = core(face);
   if ((self.forbidden & kSges) != 0) return refuse_setter(self, kSges);
@@ -136,8 +116,28 @@ void set_sge_list(Face* face, std::size_t count, const ibv_sge* sges) {
   for (std::size_t i = 0; i < count; ++i) length += (request.sg_list[i] = sges[i]).length;
   request.num_sge = static_cast<int>(count);
   self.next_sge = request.sg_list + count;
+  if (count != 0) self.forbidden |= kInline;
+  if (request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+    self.unmet = length >= 8 ? self.unmet & ~kEightBytes : self.unmet | kEightBytes;
+}
+
+// Some devices read an SGE's length of 0 as 2 GiB.
+[[gnu::noinline]] void set_sge_with_checks(Face* face, std::uint32_t lkey, std::uint64_t address,
+                                           std::uint32_t length) {
+  const ibv_sge sge{address, length, lkey};
+  set_sge_list(face, length != 0 ? 1 : 0, &sge);
+}
+
+void set_sge(Face* face, std::uint32_t lkey, std::uint64_t address, std::uint32_t length) {
+  Core& self = core(face);
+  if ((self.forbidden & (kSges | kUncheckedSge)) != 0 || length == 0) [[unlikely]]
+    return set_sge_with_checks(face, lkey, address, length);
+  ibv_send_wr& request = *self.current;
+  ibv_sge* sge = request.sg_list;
+  *sge = {address, length, lkey};
+  request.num_sge = 1;
+  self.next_sge = sge + 1;
   self.forbidden |= kInline;
-  note_length(self, length);
 }
 
 void set_inline_data_list(Face* face, std::size_t count, const rdmashim_buffer* buffers) {
@@ -172,7 +172,7 @@ void set_ud_addr(Face* face, ibv_ah* ah, std::uint32_t qp_number, std::uint32_t 
   if ((self.forbidden & kDestination) != 0) return refuse_setter(self, kDestination);
   if (self.qp->qp_type != IBV_QPT_UD) return refuse(self, Kind::opcode, self.current);
   self.current->wr.ud = {ah, qp_number, qkey};
-  if (ah != nullptr) self.unmet &= ~kAddress;
+  self.unmet = ah != nullptr ? self.unmet & ~kAddress : self.unmet | kAddress;
 }
 
 void set_xrc_srqn(Face* face, std::uint32_t srq_number) {
@@ -310,6 +310,7 @@ EmulatedSq::EmulatedSq(ibv_qp* qp, const ibv_qp_init_attr_ex& request, bool gate
   core_.inline_data = inline_data_.get();
 
   fill_slots(core_.face, operations);
+  if (core_.max_sge == 0) core_.face.set_sge = set_sge_with_checks;
   core_.newer_slots.fill(reinterpret_cast<void (*)()>(refuse_operation));
   core_.gate_context.ops.post_send = post_through_gate;
   core_.face.base.context = &core_.gate_context;
