@@ -20,10 +20,12 @@ target_link_libraries(fake_kernel PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 rdmashim_fake_library(fake_provider SHARED provider/cq.cpp provider/device.cpp provider/memory.cpp provider/post.cpp
                       provider/qp.cpp provider/srq.cpp provider/wire.cpp)
 target_link_libraries(fake_provider PUBLIC fake_kernel)
+# Named as a plug-in is, so that the preload takes it to have no calls of its own.
+set_target_properties(fake_provider PROPERTIES OUTPUT_NAME fake-rdmav0)
 
 rdmashim_fake_library(fake_verbs_objects OBJECT verbs/devices.cpp verbs/gids.cpp verbs/objects.cpp verbs/stubs.cpp)
 
-rdmashim_fake_library(rdmashim_fakes STATIC fake_host.cpp profiles.cpp sysfs.cpp)
+rdmashim_fake_library(rdmashim_fakes STATIC fake_host.cpp memory_limits.cpp profiles.cpp sysfs.cpp)
 target_compile_definitions(rdmashim_fakes PRIVATE RDMASHIM_FAKES_DIR="${fakes_dir}")
 
 # The releases share their code, and differ in what they export.

@@ -130,6 +130,10 @@ void FakeHost::write_sysfs(const std::string& path, const std::string& line) con
   write_line(sysfs() / path, line);
 }
 
+void FakeHost::write_proc(const std::string& path, const std::string& line) const {
+  write_line(folder_ / "proc" / path, line);
+}
+
 int FakeHost::calls(Verb verb, Name device) const {
   return sum(*world_, device, [&](Adapter& adapter) { return adapter.calls[verb].load(); });
 }

@@ -55,6 +55,8 @@ class FakeHost {
   // The root of the host's sysfs, a real folder that a test may change.
   std::filesystem::path sysfs() const { return folder_ / "sys"; }
   void write_sysfs(const std::string& path, const std::string& line) const;
+  // Stands in for one file under /proc; the others stay the machine's own.
+  void write_proc(const std::string& path, const std::string& line) const;
 
   // What happened, summed over every process, and over every device unless one is named.
   int calls(Verb verb, Name device = {}) const;  // a call on a bad descriptor does not count

@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "tests/fakes/world.hpp"
 
@@ -59,6 +60,10 @@ int enter(int fd, Verb verb, Op needs = Op::basic);
 
 void note_created(Adapter& device, Object kind);
 void note_destroyed(Adapter& device, Object kind);
+
+// Network interfaces are numbered from 1, in the order that the GID tables name them.
+unsigned interface_index(const Name& netdev);
+std::vector<Name> interfaces();
 
 bool driver_has(const Device& device, Op op);
 

@@ -3,6 +3,7 @@
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -10,6 +11,7 @@
 
 #include <cerrno>
 #include <cstdarg>
+#include <cstdio>
 #include <string_view>
 
 #include "tests/fakes/kernel/kernel.hpp"
@@ -51,6 +53,12 @@ bool is_existing_folder(std::string_view path) {
 
 int open_any(const char* path, int flags, mode_t mode) {
   static auto* const real = next<int(const char*, int, ...)>("open64");
+  if (kernel::attached() && std::string_view(path).starts_with("/proc/")) {
+    const std::string written = std::string(kernel::world().sysfs.data()) + "/.." + path;
+    const int callers_errno = errno;
+    if (const int fd = real(written.c_str(), flags, mode); fd >= 0) return fd;
+    errno = callers_errno;
+  }
   if (!is_fake(path)) return real(path, flags, mode);
   Adapter* device = device_at(path);
   return device != nullptr ? kernel::open_node(*device) : fail(ENOENT);
@@ -135,6 +143,15 @@ int stat(const char* path, struct stat* status) noexcept {
 
 int stat64(const char* path, struct stat64* status) noexcept {
   return is_fake(path) ? stat_node(path, *status) : fstatat64(AT_FDCWD, path, status, 0);
+}
+
+char* if_indextoname(unsigned index, char name[IF_NAMESIZE]) noexcept {
+  static auto* const real = next<char*(unsigned, char*)>("if_indextoname");
+  if (!kernel::attached()) return real(index, name);
+  const std::vector<Name> names = kernel::interfaces();
+  if (index == 0 || index > names.size()) return fail(ENXIO), nullptr;
+  std::snprintf(name, IF_NAMESIZE, "%.*s", IF_NAMESIZE - 1, names[index - 1].c_str());
+  return name;
 }
 
 int access(const char* path, int mode) noexcept {

@@ -7,6 +7,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -148,6 +149,24 @@ void note_created(Adapter& device, Object kind) {
 }
 
 void note_destroyed(Adapter& device, Object kind) { --device.live[kind]; }
+
+std::vector<Name> interfaces() {
+  std::vector<Name> names;
+  for (const Device& device : world().devices) {
+    for (const Port& port : device.ports) {
+      for (const Gid& slot : port.gids) {
+        const std::string_view name = slot.netdev.view();
+        if (!name.empty() && std::ranges::count(names, name, &Name::view) == 0) names.push_back(slot.netdev);
+      }
+    }
+  }
+  return names;
+}
+
+unsigned interface_index(const Name& netdev) {
+  const std::vector<Name> names = interfaces();
+  return 1 + static_cast<unsigned>(std::ranges::find(names, netdev.view(), &Name::view) - names.begin());
+}
 
 bool driver_has(const Device& device, Op op) {
   const Offer& offer = device.driver.offer(op);

@@ -139,6 +139,7 @@ int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init) {
   const std::uint32_t rate_limit = attr->rate_limit;
   *attr = kernel::query_qp(*context_of(qp->context).file, qp->handle);
   attr->rate_limit = rate_limit;
+  attr->sq_draining = attr->qp_state == IBV_QPS_SQD && !mine.sends.empty() ? 1 : 0;
   *init = {qp->qp_context,         qp->send_cq, qp->recv_cq, qp->srq, attr->cap, qp->qp_type,
            mine.signal_all ? 1 : 0};
   return 0;

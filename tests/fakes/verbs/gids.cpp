@@ -21,7 +21,7 @@ int read_slot(const Device& device, std::uint32_t port, std::uint32_t index, ibv
   const Gid& slot = device.port(port).gids.at(index);
   if (slot.empty()) return ENODATA;
   entry = {.gid_index = index, .port_num = port, .gid_type = slot.type};
-  entry.ndev_ifindex = slot.netdev.view().empty() ? 0 : 2;
+  entry.ndev_ifindex = slot.netdev.view().empty() ? 0 : kernel::interface_index(slot.netdev);
   std::ranges::copy(slot.raw, entry.gid.raw);
   return 0;
 }
