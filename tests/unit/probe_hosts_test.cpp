@@ -56,16 +56,27 @@ bool ends_soon(pid_t process) {
 }
 
 TEST(ProbeHost, EachWayOfHavingNoUsableDeviceHasItsOwnReason) {
-  std::vector<Host> hosts(7, one_device());
-  hosts[1] = {.rdma_modules = false};
-  hosts[2] = {};
-  hosts[3].library.release = 0;
-  hosts[4].devices[0].has_provider = false;
-  hosts[5].devices[0].node = Node::missing;
-  hosts[6].devices[0].node = Node::denied;
-  std::set<Words> distinct;
-  for (const Host& host : hosts) distinct.insert(reasons(ProbedHost(host)));
-  EXPECT_THAT(distinct, SizeIs(hosts.size()));
+  std::vector<Host> hosts(6, one_device());
+  hosts[0] = {.rdma_modules = false};
+  hosts[1] = {};
+  hosts[2].library.release = 0;
+  hosts[3].devices[0].has_provider = false;
+  hosts[4].devices[0].node = Node::missing;
+  hosts[5].devices[0].node = Node::denied;
+  const std::array expected{"rdma_modules_missing", "no_device",    "library_missing",
+                            "no_provider",          "node_missing", "node_denied"};
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
+    const Words found = reasons(ProbedHost(hosts[i]));
+    for (const char* reason : expected)
+      ASSERT_EQ(found.contains(reason), reason == expected.at(i)) << i << " " << reason;
+    test::provoked(expected.at(i));
+  }
+}
+
+TEST(ProbeHost, WhatCannotBeToldSaysWhy) {
+  const ProbedHost probed(host_with(kernels::v4_9, drivers::mlx5_roce()), "context");
+  probed.expect_reason("op.send", "level_too_low");
+  probed.expect_reason("uverbs.mask.bit21", "probe_inconclusive");
 }
 
 TEST(ProbeHost, WithNoLibraryOrNoProviderTheKernelStillAnswers) {
@@ -173,6 +184,7 @@ TEST(ProbeFaults, AHungVerbCostsOnlyItsOwnResultAndLeavesNoProcess) {
   host.faults = {{.verb = Verb::alloc_dm, .effect = Effect::hang, .device = "dev0"}};
   const ProbedHost probed(host, "objects", {"--timeout", "1"});
   probed.expect("unknown", "dm.alloc");
+  probed.expect_reason("dm.alloc", "probe_timeout");
   EXPECT_THAT(changed(probed, 0), ElementsAre("dm.alloc"));
   EXPECT_THAT(changed(probed, 1), IsEmpty());
   ASSERT_NE(probed.host.hung_process(), 0);
@@ -184,6 +196,7 @@ TEST(ProbeFaults, ACrashingVerbCostsOnlyItsOwnResult) {
   host.faults = {{.verb = Verb::resize_cq, .effect = Effect::crash, .device = "dev0"}};
   const ProbedHost probed(host);
   probed.expect("unknown", "cq.resize");
+  probed.expect_reason("cq.resize", "probe_crashed");
   EXPECT_THAT(changed(probed, 0), ElementsAre("cq.resize"));
   EXPECT_THAT(changed(probed, 1), IsEmpty());
 }

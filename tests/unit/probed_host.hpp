@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tests/fakes/fake_host.hpp"
+#include "tests/support/reasons.hpp"
 
 namespace rdmashim::fake {
 
@@ -81,6 +82,11 @@ class ProbedHost {
   void expect(const std::string& wanted, const std::string& ids, std::size_t index = 0) const {
     for (const std::string& id : words(ids))
       EXPECT_EQ(state(id, index), wanted) << id << ": " << feature(id, index);
+  }
+
+  void expect_reason(const std::string& id, const std::string& reason) const {
+    ASSERT_EQ(feature(id).value("reason", ""), reason) << id << ": " << feature(id);
+    test::provoked(reason);
   }
 
   FakeHost host;
