@@ -64,7 +64,7 @@ TEST(FakeVerbs, IsWhatDlopenFindsWithTheRealSymbolVersions) {
 TEST(FakeVerbs, AMissingOperationIsAStubInsideTheLibrary) {
   const Rig rig(kernels::v6_1, drivers::rxe());
   EXPECT_THAT(file_of(verbs_get_ctx(rig.context)->alloc_dm), HasSubstr("libibverbs.so"));
-  EXPECT_THAT(file_of(rig.context->ops.alloc_mw), HasSubstr("libfake_provider.so"));
+  EXPECT_THAT(file_of(rig.context->ops.alloc_mw), HasSubstr("libfake-rdmav0.so"));
 }
 
 TEST(FakeVerbs, OnlyACallThatReachesTheKernelNeedsTheDescriptorOrSetsErrno) {
