@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <cstdio>
 #include <memory>
 
 #include "cli/check_options.hpp"
@@ -28,6 +29,8 @@ struct Arguments {
   bool all = false;
 };
 
+void warn(std::string_view line) { std::fprintf(stderr, "rdmashim: %s\n", printable(line).c_str()); }
+
 Result<Format> choose_format(const Arguments& arguments) {
   if (arguments.format.empty()) return arguments.common ? Format::json : Format::text;
   RDMASHIM_TRY(index, choose("format", arguments.format, {"text", "json", "html"}));
@@ -43,7 +46,8 @@ void read_all(const Arguments& arguments, const Requirements& requirements, Flee
   const auto take = [&](Result<Report> report) {
     progress.step();
     if (!report) {
-      progress.say(text("{}; {}", report.error().message, report.error().remedy));
+      progress.wipe();
+      warn(text("{}; {}", report.error().message, report.error().remedy));
       return fleet.add_fault(report.error());
     }
     // A host that lacks the device is no mistake here: it is one of the things to find.
@@ -58,10 +62,11 @@ void read_all(const Arguments& arguments, const Requirements& requirements, Flee
 }
 
 std::string common_to_json(const Report& report, const FleetSummary& summary, bool indented) {
-  Progress messages("");
-  for (const Finding& finding : report.findings) messages.say(finding.error.message);
-  if (summary.bad_reports > 0)
-    messages.say(text("bad reports, which it leaves out: {}", summary.bad_reports));
+  for (const Finding& finding : report.findings) warn(finding.error.message);
+  for (const auto& [outcome, hosts] : summary.failing)
+    warn(text("requirements: {} on {} of the hosts, such as {}", in_words(outcome), hosts.size(),
+              hosts.front()));
+  if (summary.bad_reports > 0) warn(text("bad reports, which it leaves out: {}", summary.bad_reports));
   return to_json(report, indented);
 }
 

@@ -10,6 +10,7 @@ namespace {
 
 using Group = FleetSummary::Group;
 using Row = FleetSummary::Row;
+using Section = FleetSummary::Section;
 
 constexpr std::size_t kMostGroups = 20;
 constexpr std::size_t kMostHosts = 8;
@@ -34,10 +35,10 @@ struct Split {
   std::vector<std::string_view> names;
 };
 
-std::vector<Split> splits_of(const FleetSummary& summary, bool for_specialists) {
+std::vector<Split> splits_of(const FleetSummary& summary, Section section) {
   std::vector<Split> splits;
   for (const Row& row : summary.rows) {
-    if (!row.splits() || row.for_specialists != for_specialists) continue;
+    if (!row.splits() || row.section != section) continue;
     const auto same =
         std::ranges::find_if(splits, [&](const Split& split) { return same_split(*split.example, row); });
     (same != splits.end() ? *same : splits.emplace_back(Split{&row})).names.push_back(row.name);
@@ -149,9 +150,12 @@ class FleetText {
   }
 
   void splits() {
-    section("What splits the fleet", splits_of(summary_, false), kMostSplits, &FleetText::split_rows);
-    section("What splits it in the kernel's interface", splits_of(summary_, true), kMostAnswers,
+    section("What splits the fleet", splits_of(summary_, Section::features), kMostSplits,
             &FleetText::split_rows);
+    section("Limits that split it", splits_of(summary_, Section::limits), kMostAnswers,
+            &FleetText::split_rows);
+    section("What splits it in the kernel's interface", splits_of(summary_, Section::kernel_interface),
+            kMostAnswers, &FleetText::split_rows);
   }
 
   void outlier_rows(const Group* group) {

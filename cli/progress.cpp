@@ -19,15 +19,11 @@ void Progress::step() {
   std::fputs(line.c_str(), stderr);
 }
 
-void Progress::say(std::string_view line) {
-  wipe();
-  std::fprintf(stderr, "rdmashim: %s\n", printable(line).c_str());
-}
-
 // With spaces, which every terminal understands.
 void Progress::wipe() {
   if (drawn_ > 0) std::fprintf(stderr, "\r%*s\r", static_cast<int>(drawn_), "");
   drawn_ = 0;
+  next_draw_ = {};
 }
 
 }  // namespace rdmashim::cli

@@ -14,12 +14,10 @@ class Progress {
   ~Progress() { wipe(); }
 
   void step();
-  // Prints a line that stays, terminal or not.
-  void say(std::string_view line);
-
- private:
+  // Makes way for a message. The next step draws the count again.
   void wipe();
 
+ private:
   std::string_view label_;
   bool on_terminal_;
   std::size_t count_ = 0;

@@ -25,6 +25,13 @@ std::string device_count(const Report& report) {
   return parts.empty() ? "no device" : join(parts);
 }
 
+FleetSummary::Section section_of(std::string_view row) {
+  using enum FleetSummary::Section;
+  const catalog::Family* family = family_of(row);
+  if (family != nullptr && family->for_specialists) return kernel_interface;
+  return LimitName::find(row) ? limits : features;
+}
+
 bool is_outlier(std::size_t hosts, std::size_t largest) {
   return hosts * 10 <= largest || (hosts == 1 && largest >= 3);
 }
@@ -103,18 +110,21 @@ void Fleet::add_fault(const Error& fault) {
 // Where a host's devices disagree, the cell has each of their values.
 std::optional<Fleet::Merged> Fleet::cell_of(const Signature& signature, Id row) const {
   const auto kinds = row_is_hosts_[row] ? std::span(signature).first(1) : std::span(signature).subspan(1);
-  std::map<std::string_view, Cell> by_value;
+  std::map<std::string_view, std::pair<Cell, std::size_t>> by_value;
   for (const Id kind : kinds) {
     const Cell cell = row < kinds_[kind].size() ? kinds_[kind][row] : Cell();
-    by_value.emplace(cell.value != 0 ? texts_[cell.value] : kNotReported, cell);
+    ++by_value.try_emplace(cell.value != 0 ? texts_[cell.value] : kNotReported, cell, 0).first->second.second;
   }
-  std::optional<Merged> merged;
-  for (const auto& [value, cell] : by_value) {
-    merged = !merged ? Merged{std::string(value), texts_[cell.why], cell.tone}
-                     : Merged{text("{} / {}", merged->value, value),
-                              text("{} / {}", merged->why, texts_[cell.why]), Tone::doubtful};
+  std::vector<std::string> values;
+  std::vector<std::string_view> reasons;
+  for (const auto& [value, counted] : by_value) {
+    const auto& [cell, devices] = counted;
+    if (by_value.size() == 1) return Merged{std::string(value), texts_[cell.why], cell.tone};
+    values.push_back(text("{} on {}", value, devices));
+    if (cell.why != 0) reasons.push_back(texts_[cell.why]);
   }
-  return merged;
+  if (values.empty()) return std::nullopt;
+  return Merged{join(values, " / "), join(reasons, " / "), Tone::doubtful};
 }
 
 // Moves the groups into the summary, and returns their signatures in the same order.
@@ -139,8 +149,7 @@ std::vector<Fleet::Signature> Fleet::rank_groups() {
 }
 
 void Fleet::add_row(Id row, const std::vector<Signature>& signatures) {
-  const catalog::Family* family = family_of(rows_[row]);
-  FleetSummary::Row made{rows_[row], family != nullptr && family->for_specialists};
+  FleetSummary::Row made{rows_[row], section_of(rows_[row])};
   std::map<std::string, FleetSummary::Answer> answers;
   const auto usual = cell_of(signatures.front(), row);
   for (Id number = 0; number < signatures.size(); ++number) {
@@ -164,7 +173,10 @@ void Fleet::add_row(Id row, const std::vector<Signature>& signatures) {
 
 FleetSummary Fleet::done() && {
   const std::vector<Signature> signatures = rank_groups();
-  for (Id row = 1; row < rows_.size(); ++row) add_row(row, signatures);
+  std::vector<std::pair<FleetSummary::Section, Id>> order;
+  for (Id row = 1; row < rows_.size(); ++row) order.emplace_back(section_of(rows_[row]), row);
+  std::ranges::sort(order);
+  for (const auto& [section, row] : order) add_row(row, signatures);
   for (FleetSummary::Line& line : summary_.lines) {
     for (auto& shortfall : line.shortfalls) std::ranges::sort(shortfall.hosts, in_natural_order);
   }

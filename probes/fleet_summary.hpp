@@ -43,10 +43,12 @@ struct FleetSummary {
     std::map<std::string, std::vector<std::uint32_t>, std::less<>> reasons;  // with the groups that give each
   };
 
+  enum class Section : std::uint8_t { features, limits, kernel_interface };
+
   // A group with no device has no answer in a row about devices.
   struct Row {
     std::string name;
-    bool for_specialists = false;
+    Section section;
     std::vector<Answer> answers;  // the commonest first
 
     bool splits() const { return answers.size() > 1; }
@@ -66,7 +68,7 @@ struct FleetSummary {
 
   std::size_t hosts = 0;
   std::vector<Group> groups;
-  std::vector<Row> rows;
+  std::vector<Row> rows;  // by section
   Tally outcomes;
   std::map<Outcome, std::vector<std::string>> failing;  // the hosts that do not pass
   std::vector<Line> lines;                              // empty with no requirements

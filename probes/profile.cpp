@@ -96,7 +96,12 @@ Result<> add_text(Requirements& requirements, std::string_view content, std::str
   Requirements own;
   for (const auto& [name, node] : parsed.table()) RDMASHIM_CHECK(take_key(own, name, node, file));
   if (own.lines.empty()) return fail(Error("bad_profile", text("{}: the profile asks for nothing", file)));
-  for (const Requirement& line : own.lines) RDMASHIM_CHECK(requirements.add(line.text, line.preferred));
+  // toml++ gives the keys in alphabetical order, and what is required reads best first.
+  for (const bool preferred : {false, true}) {
+    for (const Requirement& line : own.lines) {
+      if (line.preferred == preferred) RDMASHIM_CHECK(requirements.add(line.text, preferred));
+    }
+  }
   requirements.forbidden |= own.forbidden;
   return {};
 }

@@ -20,7 +20,7 @@ bool is_lifted(const Limit& limit) { return limit.note == kLiftedNote; }
 
 Limit as_applied(Limit limit, const DeviceReport* device) {
   if (is_lifted(limit) && device != nullptr && device->driver == "siw")
-    limit.note = "siw applies it in spite of CAP_IPC_LOCK";
+    limit.note = "siw can apply it in spite of CAP_IPC_LOCK";
   return limit;
 }
 
