@@ -229,8 +229,8 @@ class Runner {
 
   void add(Batch& batch, const Work& work) const {
     const Pair::End& end = pair_.requester;
-    // Unfenced, siw completes a request ahead of the reads before it.
-    const unsigned fence = cell().siw() ? IBV_SEND_FENCE : 0;
+    // Unfenced, siw completes a request ahead of the reads before it. It refuses a fenced read.
+    const unsigned fence = cell().siw() && work.opcode != IBV_WR_RDMA_READ ? IBV_SEND_FENCE : 0;
     batch.add(work.id,
               fence | (work.signalled ? IBV_SEND_SIGNALED : 0) | (work.is_inline ? IBV_SEND_INLINE : 0));
     if (work.opcode == IBV_WR_BIND_MW) {

@@ -1,6 +1,4 @@
 // Why a post was refused, and what failed completions and events mean.
-#include <bit>
-
 #include "tests/guest/qp_transitions.hpp"
 #include "tests/guest/shim_rig.hpp"
 
@@ -105,7 +103,7 @@ TEST_F(ShimPost, AFullQueueIsRetryableWhateverTheProvidersCode) {
 
 TEST(ShimPostBatch, AnEmulatedOneThatFillsTheQueueSaysHowManyWerePosted) {
   PairShape shape{
-      .options = {.without = "qp.wr_api"}, .cap = {8, 1, 1, 1, 0}, .operations = IBV_QP_EX_WITH_SEND};
+      .options = {.without = "qp.wr_api"}, .cap = {7, 1, 1, 1, 0}, .operations = IBV_QP_EX_WITH_SEND};
   if (cell().siw()) GTEST_SKIP() << "siw empties its queue before a post returns";
   // With no receive posted, the requests stay in the queue.
   shape.connection.min_rnr_timer = 31;
@@ -119,8 +117,7 @@ TEST(ShimPostBatch, AnEmulatedOneThatFillsTheQueueSaysHowManyWerePosted) {
   ASSERT_TRUE(succeeds(post(3)));
   const Expected<> posted = post(depth);
   ASSERT_FALSE(posted);
-  EXPECT_TRUE(
-      fails(posted, {"queue_full", kProvider, ENOMEM, "requests", depth, std::bit_ceil(depth + 1) - 1 - 3}));
+  EXPECT_TRUE(fails(posted, {"queue_full", kProvider, ENOMEM, "requests", depth, depth - 3}));
 }
 
 TEST_F(ShimPost, AnSrqNamesItsOwnLimits) {
