@@ -164,9 +164,11 @@ class Call {
 
   Error silence(const Error& seen) {
     Error error("mad_no_answer",
-                text("no answer from {} within {} ms", request_.destination(), timeout_.count()));
+                text("no answer from {} (time-out {} ms)", request_.destination(), timeout_.count()));
     if (busy_replies_ != 0) error.message += text(", after {} busy replies", busy_replies_);
     if (strays_ != 0) error.message += text("; packets with other transaction ids: {}", strays_);
+    if (request_.to.gid && is_ipv4(*request_.to.gid))
+      error.remedy = "use IPv6 GIDs: the kernel drops replies that come over IPv4";
     if (answer_to(request_.packet) != MadAnswer::promised) error = sent_with_no_reply();
     if (Result<> way_out = check_way_out(); !way_out) error = std::move(way_out.error());
     error.domain = seen.domain;

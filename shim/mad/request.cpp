@@ -37,8 +37,10 @@ Result<> address_on_ethernet(const rdmashim_mad_request& request, const UmadPort
     return fail(std::move(error));
   }
   if (to.gid) return {};
-  const Gid* own = best_gid(port);
-  if (own == nullptr) return fail(check_usable(port, false).error());
+  if (port.gids.empty()) return fail(check_usable(port, false).error());
+  // The kernel matches a reply by the GID in its GRH, which an IPv4 packet does not have.
+  const auto own = std::ranges::max_element(
+      port.gids, {}, [](const Gid& gid) { return is_ipv4(gid.value) ? 0 : routability(gid); });
   to.gid = own->value;
   to.gid_index = static_cast<std::uint8_t>(own->index);
   return {};

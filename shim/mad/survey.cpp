@@ -114,7 +114,12 @@ class Surveyor {
       : options_(options), port_(port), found_(found) {}
 
   Result<> run() {
-    const Result<Reply> node = call(port_, smp(node_info::kAttribute));
+    // PortInfo goes right behind NodeInfo, which spares a round trip.
+    std::vector requests{smp(node_info::kAttribute)};
+    if (options_.route || std::ranges::count(options_.classes, RDMASHIM_MAD_SMP, &AskedClass::number) != 0)
+      requests.push_back(smp(port_info::kAttribute));
+    const std::vector<Result<Reply>> replies = call_all(port_, requests);
+    const Result<Reply>& node = replies.front();
     if (node) found_.node = read_node(node->data());
     // A virtual function has no QP0 to check the target with, and can still ask the other classes.
     const bool without_qp0 = !node && node.error().reason == "no_subnet_management";
@@ -122,14 +127,8 @@ class Surveyor {
     if (without_qp0 && port_.facts.ethernet()) set(RDMASHIM_MAD_SA, verdict_from(node.error()));
     if (!node && (!without_qp0 || port_.facts.ethernet() || options_.route)) return fail(node.error());
 
-    const bool wants_smp = std::ranges::count(options_.classes, RDMASHIM_MAD_SMP, &AskedClass::number) != 0;
-    Result<> addressable;
-    if (node && (wants_smp || options_.route)) {
-      const Result<Reply> info = call(port_, smp(port_info::kAttribute));
-      set(RDMASHIM_MAD_SMP, smp_verdict(info));
-      if (options_.route) addressable = learn_lid(info);
-    }
-    ask_general_services(addressable);
+    if (node && replies.size() > 1) set(RDMASHIM_MAD_SMP, smp_verdict(replies.back()));
+    ask_general_services(options_.route ? learn_lid(replies.back()) : Result<>());
     return {};
   }
 

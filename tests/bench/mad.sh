@@ -12,7 +12,8 @@ rounds=20
 runs_per_round=15
 servers=()
 
-scratch=$(mktemp -d)
+# Each client writes a sysfs of some sixty files here, and a disk would add more noise than the commands differ by.
+scratch=$(mktemp -d -p /dev/shm)
 trap '{ kill -KILL "${servers[@]}" && wait; } 2>/dev/null; rm -rf "$scratch"' EXIT
 cd "$scratch"
 export IBSIM_SOCKNAME=rdmashim-${scratch##*/} SIM_HOST=client

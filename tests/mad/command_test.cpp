@@ -93,11 +93,12 @@ TEST_F(MadCommand, FiveSilentClassesTakeOneTimeOut) {
     EXPECT_EQ(feature(name).at("reason"), "mad_no_answer");
 }
 
-TEST_F(MadCommand, ATargetThatIgnoresNodeInfoIsAskedNothingElse) {
+TEST_F(MadCommand, ATargetThatIgnoresNodeInfoIsAskedNoOtherClass) {
   EXPECT_EQ(mad({"--lid", "5"}), 3);
   EXPECT_EQ(obstacle(), "mad_no_answer");
   EXPECT_EQ(feature("perf").at("state"), "unknown");
-  EXPECT_EQ(world->sent_count, 1);
+  ASSERT_EQ(world->sent_count, 2);
+  EXPECT_EQ(std::tuple(sent(0).packet[1], sent(1).packet[1]), std::tuple(0x01, 0x01));
 }
 
 TEST_F(MadCommand, VendorClassesAreAskedWhenNamed) {

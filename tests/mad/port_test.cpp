@@ -116,6 +116,17 @@ TEST_F(Ports, EthernetHasNoSubnetManagementAndIsAddressedByGid) {
   EXPECT_THAT(ask({.mgmt_class = RDMASHIM_MAD_PERF}), FailsWith("no_address"));
 }
 
+TEST_F(Ports, OnEthernetAnIpv6GidIsPreferredAndSilenceOverIpv4IsExplained) {
+  set_ethernet();
+  const std::string ipv4 = "0000:0000:0000:0000:0000:ffff:c000:0201";
+  write("infiniband/hca0/ports/1/gids/1", ipv4);
+  EXPECT_THAT(ask({.mgmt_class = RDMASHIM_MAD_PERF, .timeout_ms = 20}), FailsWith("mad_no_answer"));
+  EXPECT_EQ(sent(0).gid[0], 0xFE);
+  write("infiniband/hca0/ports/1/gids/0", ipv4);
+  EXPECT_THAT(ask({.mgmt_class = RDMASHIM_MAD_PERF, .timeout_ms = 20}), FailsWith("mad_no_answer"));
+  EXPECT_THAT(error().remedy, HasSubstr("IPv6"));
+}
+
 TEST_F(Ports, AnUnreadableRateFileCostsNothing) {
   write("infiniband/hca0/ports/1/rate/is_a_folder", "");
   EXPECT_EQ(chosen().state, IBV_PORT_ACTIVE);
