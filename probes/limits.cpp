@@ -144,7 +144,11 @@ Result<std::optional<std::uint32_t>> find_inline_limit(ibv_qp_init_attr_ex reque
     if (!qp) fails = size;
     size = fails ? works + (*fails - works) / 2 : one_more ? 2 * works : works + 1;
   }
-  return works;
+  if (works != 0) return works;
+  // No size has worked, so the refusals may have had another cause.
+  request.cap.max_inline_data = 0;
+  RDMASHIM_CHECK(own(create_qp(request.pd->context, &request)));
+  return 0;
 }
 
 }  // namespace rdmashim

@@ -65,6 +65,22 @@ Result<Polled> without_clock(Device& device, const Request& request, const Refus
   });
 }
 
+// A caller that forbids the emulation has asked for the provider as it is.
+Result<Polled> mended(Device& device, Owned<ibv_cq> cq, const ibv_cq_init_attr_ex& request) {
+  if (!device.provider_faults().overruns_cq || !device.policy().permits("cq_extended.emulate") ||
+      !EmulatedCq::obstacle(request).empty()) {
+    return Polled{std::move(cq)};
+  }
+  const auto cause = [] {
+    return Error("not_supported",
+                 "this provider's own extended polling invents and loses completions once the CQ is drained")
+        .from({"ibv_create_cq_ex", 0, {}})
+        .by(Layer::provider)
+        .fix("upgrade to rdma-core 59 or later");
+  };
+  return device.fall_back("cq_extended.emulate", cause, [&] { return emulate(std::move(cq), request); });
+}
+
 bool has_timestamps(const ibv_cq_ex& cq, std::uint64_t wc_flags) {
   return ((wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) == 0 || cq.read_completion_ts != nullptr) &&
          ((wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK) == 0 ||
@@ -79,7 +95,7 @@ Result<Polled> create_extended(Device& device, const Request& request) {
   if (native && stamps && !has_timestamps(*reinterpret_cast<ibv_cq_ex*>(native->get()), request->wc_flags)) {
     native = tl::unexpected(Refusal{"ibv_create_cq_ex", EOPNOTSUPP, Layer::provider});
   }
-  if (native) return Polled{std::move(*native)};
+  if (native) return mended(device, std::move(*native), *request);
 
   const Refusal& refusal = native.error();
   Error cause = explain_cq(device, *request, refusal);

@@ -106,6 +106,34 @@ Result<> check_truly_accepted(Device& device, std::uint64_t operations) {
   return {};
 }
 
+// A QP with one SGE and no inline data has no list to miscount, and keeps the provider's batches. So does the
+// QP of a caller that forbids the emulation.
+Result<> mend_lists(Device& device, const ibv_qp_init_attr_ex& request, Made& made) {
+  if (made.native_ops == nullptr || !device.policy().permits("wr_api.emulate") ||
+      !device.provider_faults().miscounts_lists)
+    return {};
+  if (request.cap.max_send_sge <= 1 && request.cap.max_inline_data == 0) {
+    made.granted.max_send_sge = request.cap.max_send_sge;
+    made.granted.max_inline_data = 0;
+    return {};
+  }
+  const auto cause = [] {
+    return Error("not_supported",
+                 "this provider's own batches send the wrong length for lists of SGEs and of inline data")
+        .from({"ibv_create_qp_ex", 0, {}})
+        .by(Layer::provider)
+        .fix("upgrade to rdma-core 64 or later");
+  };
+  if ((operations_in(request) & ~EmulatedSq::operations_of(request.qp_type)) != 0) {
+    return fail(cause()
+                    .in("send_ops_flags")
+                    .fix("with flush or atomic write, ask for one SGE and no inline data; or upgrade to "
+                         "rdma-core 64 or later"));
+  }
+  made.native_ops = nullptr;
+  return device.fall_back("wr_api.emulate", cause);
+}
+
 Result<> check_emulable(Device& device, const ibv_qp_init_attr_ex& request, const Refusal& refusal) {
   const std::uint64_t wanted = operations_in(request);
   const std::uint64_t beyond = wanted & ~EmulatedSq::operations_of(request.qp_type);
@@ -134,6 +162,7 @@ Result<Made> create(Device& device, const Request& request) {
   auto native = create_natively(device, request);
   if (native) {
     RDMASHIM_CHECK(check_truly_accepted(device, operations_in(*request)));
+    RDMASHIM_CHECK(mend_lists(device, *request, *native));
     return std::move(*native);
   }
   const Refusal refusal = native.error();

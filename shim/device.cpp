@@ -68,6 +68,12 @@ bool Device::has_flags(std::uint64_t flags) {
          0;
 }
 
+ProviderFaults Device::provider_faults() {
+  const std::scoped_lock lock(facts_mutex_);
+  if (!faults_) faults_ = policy_.is_preloaded() ? ProviderFaults{} : known_faults(*context_);
+  return *faults_;
+}
+
 std::vector<Port> Device::ports() { return query_ports(context_).value_or(std::vector<Port>{}); }
 
 Result<> Device::false_success(Error why) {

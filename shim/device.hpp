@@ -12,6 +12,7 @@
 #include <unordered_map>
 
 #include "compat/ports.hpp"
+#include "compat/providers.hpp"
 #include "compat/verbs.hpp"
 #include "probes/device_attr.hpp"
 #include "shim/log.hpp"
@@ -49,6 +50,8 @@ class Device {
   ibv_device_attr_ex attrs();
   // Whether device_cap_flags_ex has any of these. An old library may not have asked the kernel.
   bool has_flags(std::uint64_t flags);
+  // None for an unmodified program, which keeps the provider that it would have had.
+  ProviderFaults provider_faults();
   // Never cached: links and addresses change.
   std::vector<Port> ports();
 
@@ -98,6 +101,7 @@ class Device {
   std::mutex facts_mutex_;
   std::unique_ptr<Session> session_;
   std::optional<ibv_device_attr_ex> attrs_;
+  std::optional<ProviderFaults> faults_;
 
   std::mutex mutex_;
   std::array<std::atomic<std::uint64_t>, Fallback::kCount> counts_{};
