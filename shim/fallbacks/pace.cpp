@@ -22,6 +22,13 @@ std::uint64_t payload(const ibv_send_wr* first, const ibv_send_wr* end) {
   return bytes;
 }
 
+// siw names the request that it refused, and then returns its doorbell's success.
+int post_checked(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
+  *bad = nullptr;
+  const int code = ibv_post_send(qp, chain, bad);
+  return code == 0 && *bad != nullptr ? -1 : code;
+}
+
 }  // namespace
 
 void Pacer::set_rate(std::uint32_t kbps) {
@@ -31,14 +38,14 @@ void Pacer::set_rate(std::uint32_t kbps) {
 
 int Pacer::post(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
   const std::uint32_t kbps = rate();
-  if (kbps == 0) return ibv_post_send(qp, chain, bad);
+  if (kbps == 0) return post_checked(qp, chain, bad);
   const std::scoped_lock lock(lock_);
   const Clock::time_point now = Clock::now();
   if (now < paid_until_) {
     *bad = chain;
     return kHeldBack;
   }
-  const int code = ibv_post_send(qp, chain, bad);
+  const int code = post_checked(qp, chain, bad);
   const std::chrono::duration<double, std::milli> cost(
       8.0 * static_cast<double>(payload(chain, code == 0 ? nullptr : *bad)) / kbps);
   const Clock::time_point from =

@@ -200,7 +200,9 @@ void start(Face* face) {
   }
   last_batch_fault = self.fault;
   self.lock.unlock();
-  return code == -1 ? ENOMEM : std::abs(code);
+  // A bare -1 that names no request is a failed doorbell, and no sign of a full queue.
+  if (code == -1 && bad == nullptr) return code;
+  return code == -1 || code == 0 ? ENOMEM : std::abs(code);
 }
 
 int complete(Face* face) {
@@ -214,7 +216,8 @@ int complete(Face* face) {
     ibv_send_wr* bad = nullptr;
     const int code = self.pacer.rate() == 0 ? ibv_post_send(self.qp, self.first, &bad)
                                             : self.pacer.post(self.qp, self.first, &bad);
-    if (code != 0) [[unlikely]]
+    // siw names the request that it refused, and then returns its doorbell's success.
+    if (code != 0 || bad != nullptr) [[unlikely]]
       return failed(self, code, bad);
   }
   self.lock.unlock();
