@@ -15,9 +15,10 @@ using testing::HasSubstr;
 test::Output shell(const std::string& script, const std::vector<std::string>& arguments = {}) {
   std::vector<std::string> argv{"bash", "-euo", "pipefail", "-c", script, "-"};
   argv.insert(argv.end(), arguments.begin(), arguments.end());
+  const auto set = [](const std::string& name, const char* value) { return name + "=" + value; };
   return test::run({argv,
-                    {"LC_ALL=C", "CC=" RDMASHIM_CC, "CXX=" RDMASHIM_CXX, "CMAKE=" RDMASHIM_CMAKE,
-                     "SOURCE=" RDMASHIM_SOURCE_DIR}});
+                    {set("LC_ALL", "C"), set("CC", RDMASHIM_CC), set("CXX", RDMASHIM_CXX),
+                     set("CMAKE", RDMASHIM_CMAKE), set("SOURCE", RDMASHIM_SOURCE_DIR)}});
 }
 
 test::Output compile_c(const std::string& code) {
