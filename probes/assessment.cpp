@@ -40,7 +40,7 @@ class Judge {
     Assessment assessment{.device = device_};
     assessment.lines.reserve(requirements_.lines.size());
     for (const Requirement& requirement : requirements_.lines) {
-      assessment.lines.push_back(requirement.needs_device() && device_ == nullptr
+      assessment.lines.push_back(requirement.needs_device() && lacks_device()
                                      ? without_device()
                                      : std::visit(*this, requirement.subject));
       if (!requirement.preferred)
@@ -90,6 +90,12 @@ class Judge {
 
   static Judgement not_reported() {
     return {.evidence = "the report does not have it", .remedy = "probe again with this release of rdmashim"};
+  }
+
+  // A fleet's common report has a device even when a host has none, and no fallback can stand in there.
+  bool lacks_device() const {
+    const auto says_so = [](const Finding& finding) { return finding.error.reason == "no_device"; };
+    return device_ == nullptr || std::ranges::any_of(report_.findings, says_so);
   }
 
   Judgement without_device() const {

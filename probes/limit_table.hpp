@@ -1,4 +1,4 @@
-// The limits that a requirement can name.
+// The limits that a requirement can name, in the order of a report.
 #pragma once
 
 #include <string>
@@ -18,10 +18,10 @@ struct LimitRow {
 // clang-format off
 inline constexpr LimitRow kLimitRows[] = {
   {"memlock", Level::kernel, true, Reason("memlock_low")->remedy},
-  {"max_registrable", Level::kernel, true, "raise the limit that binds it"},
   {"max_inline_data", Level::objects},
   {"max_mr_size", Level::context, true},
   {"max_msg_sz", Level::context, true},
+  {"max_registrable", Level::kernel, true, "raise the limit that binds it"},
   {"max_qp"}, {"max_qp_wr"}, {"max_sge"}, {"max_sge_rd"}, {"max_qp_rd_atom"}, {"max_qp_init_rd_atom"},
   {"max_cq"}, {"max_cqe"}, {"max_srq"}, {"max_srq_wr"}, {"max_srq_sge"},
   {"max_pd"}, {"max_mr"}, {"max_mw"}, {"max_ah"}, {"max_mcast_grp"},

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "probes/catalog.hpp"
 #include "probes/input.hpp"
 #include "probes/json_reader.hpp"
 #include "probes/json_writer.hpp"
+#include "probes/limit_table.hpp"
 #include "probes/report_json.hpp"
 #include "probes/report_lookup.hpp"
 
@@ -84,22 +86,34 @@ FeatureVerdict read_feature(const JsonNode& node) {
            .values = read_values(node["value"])}};
 }
 
-// Programs differ on which of two answers counts, so neither does.
-template <class Entry>
-void refuse_repeats(const JsonNode& node, const std::vector<Entry>& entries, std::string Entry::*id) {
-  std::vector<std::string_view> ids;
-  ids.reserve(entries.size());
-  for (const Entry& entry : entries) ids.push_back(entry.*id);
-  std::ranges::sort(ids);
-  const auto repeated = std::ranges::adjacent_find(ids);
-  if (repeated != ids.end()) node.complain(text("has \"{}\" twice", repeated->substr(0, 64)));
+// Puts entries in the order of their table, whatever a tool has done to the keys, and the rest after them.
+template <class Key, class Entry>
+std::vector<Entry> in_table_order(const JsonNode& node, std::vector<Entry> entries, std::string Entry::*id) {
+  std::vector<Entry*> known_entries(Key::kCount);
+  std::vector<Entry*> others;
+  std::set<std::string_view> other_ids;
+  std::size_t next = 0;
+  for (Entry& entry : entries) {
+    const auto key =
+        next < Key::kCount && Key::at(next)->id == entry.*id ? Key::at(next) : Key::find(entry.*id);
+    if (key) next = key->index() + 1;
+    if (!key) others.push_back(&entry);
+    const bool repeated = key ? std::exchange(known_entries[key->index()], &entry) != nullptr
+                              : !other_ids.insert(entry.*id).second;
+    // Programs differ on which of two answers counts, so neither does.
+    if (repeated) node.complain(text("has \"{}\" twice", (entry.*id).substr(0, 64)));
+  }
+  std::erase(known_entries, nullptr);
+  known_entries.insert(known_entries.end(), others.begin(), others.end());
+  if (std::ranges::is_sorted(known_entries)) return entries;
+  std::vector<Entry> ordered;
+  ordered.reserve(entries.size());
+  for (Entry* entry : known_entries) ordered.push_back(std::move(*entry));
+  return ordered;
 }
 
 std::vector<FeatureVerdict> read_features(const JsonNode& node) {
-  std::vector<FeatureVerdict> features = node.members(read_feature);
-  if (!std::ranges::equal(features, catalog::kRows, {}, &FeatureVerdict::id, &FeatureRow::id))
-    refuse_repeats(node, features, &FeatureVerdict::id);
-  return features;
+  return in_table_order<Feature>(node, node.members(read_feature), &FeatureVerdict::id);
 }
 
 Limit read_limit(const JsonNode& node) {
@@ -113,9 +127,7 @@ Limit read_limit(const JsonNode& node) {
 }
 
 std::vector<Limit> read_limits(const JsonNode& node) {
-  std::vector<Limit> limits = node.members(read_limit);
-  refuse_repeats(node, limits, &Limit::name);
-  return limits;
+  return in_table_order<LimitName>(node, node.members(read_limit), &Limit::name);
 }
 
 Gid read_gid(const JsonNode& node) {

@@ -281,7 +281,7 @@ TEST_F(Common, AHostWithNoDeviceLeavesNothingAndIsNamed) {
   const Output output = cli({"fleet", "--common", save_all({real("rxe-6.1"), bare})});
   EXPECT_THAT(output.err, HasSubstr("such as bare"));
   expect_valid_report(output.out);
-  EXPECT_EQ(cli({"check", "--report", "-", "--require", "qp.rc"}, output.out).status, 1);
+  EXPECT_EQ(cli({"check", "--report", "-", "--require", "qp.wr_api"}, output.out).status, 1);
   EXPECT_EQ(cli({"fleet", "--common", "all.jsonl", "--format", "html"}).status, 2);
 }
 

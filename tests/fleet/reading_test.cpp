@@ -49,6 +49,8 @@ TEST_F(Reading, TakesTheTextAsPeopleHaveIt) {
   ASSERT_THAT(plain, HasSubstr("mr.odp"));
   EXPECT_EQ(reread("\xEF\xBB\xBF\r\n\r\n" + replaced(report_.dump(2), "\n", "\r\n") + "\r\n\r\n").out, plain);
   EXPECT_EQ(reread("n1: " + report_.dump()).out, plain);
+  const Json sorted = Json::parse(reread(nlohmann::json::parse(report_.dump()).dump()).out);
+  EXPECT_EQ(sorted["devices"][0]["features"].begin().key(), "qp.rc");
   EXPECT_EQ(
       reread(replaced(replaced(report_.dump(), "\"supported\"", "\"Supported\""), "\"mr.odp\"", "\"MR.ODP\""))
           .out,
