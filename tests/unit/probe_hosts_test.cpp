@@ -46,6 +46,15 @@ Words misjudged(const ProbedHost& probed, std::size_t index = 0) {
   return found;
 }
 
+// The umad features do not depend on the uverbs node.
+Words states_behind_the_node(const ProbedHost& probed) {
+  Words found;
+  for (const auto& [id, verdict] : probed.device().at("features").items()) {
+    if (!id.starts_with("umad.")) found.insert(verdict.at("state").get<std::string>());
+  }
+  return found;
+}
+
 // A process that is dead and not yet reaped has no command line.
 bool ends_soon(pid_t process) {
   for (int tries = 0; tries < 200; ++tries) {
@@ -97,7 +106,7 @@ TEST(ProbeHost, AMissingNodeCostsOnlyItsOwnDevice) {
   Host host = two_devices();
   host.devices[0].node = Node::missing;
   const ProbedHost probed(host);
-  EXPECT_THAT(probed.states("", 0), Each(kCouldNotTell));
+  EXPECT_THAT(states_behind_the_node(probed), Each(kCouldNotTell));
   EXPECT_THAT(changed(probed, 1), IsEmpty());
 }
 
@@ -106,7 +115,7 @@ TEST(ProbeHost, ADeniedNodeIsBlocked) {
   host.devices[0].node = Node::denied;
   const ProbedHost probed(host);
   probed.expect("blocked", "uverbs.write.reg_mr qp.rc");
-  EXPECT_THAT(probed.states(""), Each(kCouldNotTell));
+  EXPECT_THAT(states_behind_the_node(probed), Each(kCouldNotTell));
 }
 
 TEST(ProbeHost, EachDeviceOfAMixedHostGetsItsOwnVerdict) {
