@@ -105,9 +105,9 @@ TEST(ShimPostBatch, AnEmulatedOneThatFillsTheQueueSaysHowManyWerePosted) {
   PairShape shape{
       .options = {.without = "qp.wr_api"}, .cap = {7, 1, 1, 1, 0}, .operations = IBV_QP_EX_WITH_SEND};
   if (cell().siw()) GTEST_SKIP() << "siw empties its queue before a post returns";
-  // With no receive posted, the requests stay in the queue.
-  shape.connection.min_rnr_timer = 31;
-  const Pair pair(shape);
+  Pair pair(shape);
+  // With no peer to acknowledge them, the requests stay in the queue.
+  ASSERT_TRUE(succeeds(pair.responder.qp.destroy()));
   const std::uint32_t depth = pair.requester.qp.granted().max_send_wr;
   const auto post = [&](std::uint32_t count) {
     Batch batch = pair.requester.qp.batch();
