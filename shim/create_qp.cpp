@@ -199,7 +199,8 @@ bool may_need_pacing(Device& device, const ibv_qp_init_attr_ex& request) {
 rdmashim_sq make_handle(rdmashim_device& device, const Made& made, const ibv_qp_init_attr_ex& granted) {
   rdmashim_sq sq{made.native_ops, made.qp.get(), &device, granted.cap.max_send_sge,
                  granted.cap.max_inline_data};
-  const bool gated = may_need_pacing(device, granted);
+  // The gate is also where a refusal that the provider hides is caught.
+  const bool gated = may_need_pacing(device, granted) || device.provider_faults().hides_refusals;
   std::unique_ptr<EmulatedSq> emulation;
   if (gated || (made.native_ops == nullptr && operations_in(granted) != 0)) {
     emulation = std::make_unique<EmulatedSq>(made.qp.get(), granted, gated);
@@ -209,6 +210,14 @@ rdmashim_sq make_handle(rdmashim_device& device, const Made& made, const ibv_qp_
   if (sq.private_wr == nullptr) sq.private_wr = EmulatedSq::refusing_face();
   device.keep(made.qp.get(), std::move(emulation));
   return sq;
+}
+
+ibv_qp* gate_of(Device& device, ibv_qp* qp) {
+  if (auto* known = dynamic_cast<EmulatedSq*>(device.state_of(qp))) return known->gate();
+  auto emulation = std::make_unique<EmulatedSq>(qp, ibv_qp_init_attr_ex{}, true);
+  ibv_qp* gate = emulation->gate();
+  device.keep(qp, std::move(emulation));
+  return gate;
 }
 
 Result<> create_with_handle(rdmashim_device& device, Request request, ibv_qp_cap* granted, ibv_qp** qp,
@@ -254,7 +263,8 @@ rdmashim_status rdmashim_create_qp(rdmashim_device* device, ibv_pd* pd, ibv_qp_i
 rdmashim_status rdmashim_adopt_qp(rdmashim_device* device, ibv_qp* qp, rdmashim_sq* sq) {
   return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(sq)}, [&]() -> Result<> {
     const ibv_qp_cap cap = capacities_of(qp);
-    *sq = {EmulatedSq::refusing_face(), qp, device, cap.max_send_sge, cap.max_inline_data};
+    ibv_qp* target = device->provider_faults().hides_refusals ? gate_of(*device, qp) : qp;
+    *sq = {EmulatedSq::refusing_face(), target, device, cap.max_send_sge, cap.max_inline_data};
     return {};
   });
 }

@@ -9,6 +9,7 @@ namespace rdmashim {
 namespace {
 
 Pacer* pacer_of(Device& device, const ibv_qp* qp) {
+  if (!device.policy().permits("rate_limit.pace")) return nullptr;
   auto* emulation = dynamic_cast<EmulatedSq*>(device.state_of(qp));
   return emulation != nullptr ? emulation->pacer() : nullptr;
 }

@@ -11,7 +11,7 @@ siw_packages=(make gcc-12 binutils libelf1 libssl3)
 lint_packages=(clang-format clang-tidy shellcheck jq)
 test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-jsonschema ibverbs-utils rdmacm-utils strace
   nlohmann-json3-dev prometheus prometheus-node-exporter ansible-core chromium curl
-  ibsim-utils opensm infiniband-diags valgrind procps)
+  perftest python3-pyverbs ibsim-utils opensm infiniband-diags valgrind procps)
 bench_packages=(jq hyperfine ucx-utils time)
 
 # Prints those of its arguments that are not installed.

@@ -54,7 +54,8 @@ RDMASHIM_API rdmashim_status rdmashim_create_qp(rdmashim_device* device, struct 
                                                 struct ibv_qp_init_attr* attr, struct ibv_qp** qp,
                                                 rdmashim_sq* sq);
 
-/* The handle for rdmashim_post_send() on a QP that was created elsewhere. */
+/* The handle for rdmashim_post_send() on a QP that was created elsewhere. Destroy that with
+ * rdmashim_destroy_qp(). */
 RDMASHIM_API rdmashim_status rdmashim_adopt_qp(rdmashim_device* device, struct ibv_qp* qp, rdmashim_sq* sq);
 
 RDMASHIM_API rdmashim_status rdmashim_modify_qp_sized(rdmashim_device* device, struct ibv_qp* qp,

@@ -10,4 +10,4 @@ add_executable(guest_tests ${sources})
 rdmashim_unoptimised(guest_tests)
 target_link_libraries(guest_tests PRIVATE test_support rdmashim GTest::gtest_main ${RDMASHIM_IBVERBS_LIBRARY}
                                           ${RDMASHIM_RDMACM_LIBRARY} ${CMAKE_DL_LIBS})
-add_dependencies(guest_tests rdmashim_cli examples)
+add_dependencies(guest_tests rdmashim_cli examples test_programs)

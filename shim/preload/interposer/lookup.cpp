@@ -82,8 +82,9 @@ std::size_t index_of(const char* name) {
     return version != nullptr ? real_dlvsym()(where, name, version) : real_dlsym()(where, name);
   };
   const void* in_library = native(symbol);
-  void* found = ask(handle);
-  if (found == exported(symbol) && in_library == nullptr) return ask(RTLD_NEXT);
+  // Volatile, so that neither look-up becomes a tail call: here "next" must mean after this library.
+  void* volatile found = ask(handle);
+  if (found == exported(symbol) && in_library == nullptr) found = ask(RTLD_NEXT);
   return found != nullptr && found == in_library ? exported(symbol) : found;
 }
 

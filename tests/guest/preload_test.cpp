@@ -1,0 +1,143 @@
+// Debian's own RDMA programs under rdmashim run.
+#include <gmock/gmock.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "tests/guest/cell.hpp"
+#include "tests/guest/isolation.hpp"
+#include "tests/support/command.hpp"
+
+namespace rdmashim::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Not;
+
+const std::string kRun = built("rdmashim") + " run ";
+
+// Starts a server, waits until it listens or has ended, and runs its client. The status is 0 when both are.
+Output both_ends(const std::string& server, const std::string& client, const std::string& listening) {
+  const std::string script =
+      "timeout 60 " + server + " & server=$!\n" + "until " + listening +
+      " || ! kill -0 $server 2>/dev/null || grep -qs ') Z' /proc/$server/stat; do sleep 0.05; done\n" +
+      "timeout 60 " + client + " || { kill $server 2>/dev/null; wait; exit 1; }\nwait $server";
+  return run({{"sh", "-c", script}});
+}
+
+Output over_tcp(const std::string& command) {
+  return both_ends(command, command + " 127.0.0.1", "grep -qs ':4853 [0:]* 0A' /proc/net/tcp /proc/net/tcp6");
+}
+
+Output pingpong(const std::string& prefix, const std::string& options) {
+  return over_tcp(prefix + "ibv_rc_pingpong -g 1 -n 3 -c " + options);
+}
+
+// These programs exchange their addresses themselves, which iWARP cannot do.
+bool connects_by_hand() { return cell().rxe(); }
+bool has_extended_posting() { return cell().rxe() && cell().rdma_core >= 34; }
+bool has_paging() { return cell().rxe() && cell().kernel_from(6, 18); }
+
+void expect_passes(const Output& output, bool passes = true) {
+  EXPECT_EQ(output.status == 0, passes) << output.out << output.err;
+  if (passes) {
+    EXPECT_THAT(output.err, Not(HasSubstr("rdmashim:")));
+  }
+}
+
+TEST(Preload, GivesPingpongTheNewerPostingCalls) {
+  expect_passes(pingpong("", "-N"), has_extended_posting());
+  expect_passes(pingpong(kRun + "-- ", "-N"), connects_by_hand());
+}
+
+TEST(Preload, PinsForPingpongOnlyWhenAllowed) {
+  const std::string hidden = has_paging() ? "--without mr.odp " : "";
+  expect_passes(pingpong(kRun + hidden + "-- ", "-o"), false);
+  expect_passes(pingpong(kRun + hidden + "--allow odp.pin -- ", "-o"), connects_by_hand());
+  expect_passes(pingpong(kRun + hidden + "--allow odp.pin -- ", "-o -P"), connects_by_hand());
+}
+
+TEST(Preload, GivesPingpongTimestampsOnlyWhenAllowed) {
+  expect_passes(pingpong(kRun + "-- ", "-t"), false);
+  expect_passes(pingpong(kRun + "--allow timestamp.software -- ", "-t"), connects_by_hand());
+}
+
+TEST(Preload, PinsForPerftestOnlyWhenAllowed) {
+  const std::string perftest =
+      std::string(has_paging() ? "--without mr.odp" : "") + " -- ib_write_bw -x 1 -n 5 -s 4096 -F --odp";
+  expect_passes(over_tcp(kRun + perftest), false);
+  expect_passes(over_tcp(kRun + "--allow odp.pin " + perftest), connects_by_hand() && cell().rdma_core >= 44);
+}
+
+TEST(Preload, LeavesRpingWorkingAndSilent) {
+  const std::string rping = kRun + "-- rping -V -C 3 -a " + cell().address;
+  expect_passes(both_ends(rping + " -s", rping + " -c", "rdma resource show cm_id | grep -q LISTEN"));
+}
+
+TEST(Preload, SaysWhyXrcFails) {
+  const Output output = run({{built("rdmashim"), "run", "--", "ibv_xsrq_pingpong", "-g", "0"}});
+  EXPECT_EQ(output.status, 1);
+  EXPECT_THAT(output.err, AllOf(HasSubstr("ibv_open_xrcd on " + cell().device + ": qp.xrc is not supported"),
+                                HasSubstr("driver, provider")));
+}
+
+TEST(Preload, SaysWhyAnOrdinaryUserCannotRegisterAMegabyte) {
+  const Output output =
+      run({.argv = {built("rdmashim"), "run", "--", "ibv_rc_pingpong", "-s", "1048576"}, .before_exec = [] {
+             limit_locked_memory(65536);
+             become_ordinary_user();
+           }});
+  EXPECT_EQ(output.status, 1);
+  EXPECT_THAT(output.err, AllOf(HasSubstr("memlock_exceeded"), HasSubstr("1 MiB"), HasSubstr("64 KiB"),
+                                HasSubstr("ulimit -l")));
+}
+
+TEST(Preload, AsAReportOfAUsersHostHoldsRootToItsMemlock) {
+  const std::string report = "/tmp/users-host.json";
+  const Output probed =
+      run({.argv = {built("rdmashim"), "probe", "--format", "json", "--output", report}, .before_exec = [] {
+             limit_locked_memory(65536);
+             become_ordinary_user();
+           }});
+  ASSERT_EQ(probed.status, 0) << probed.err;
+  EXPECT_THAT(run({{built("rdmashim"), "run", "--as", report, "--", "ibv_rc_pingpong", "-s", "1048576"}}).err,
+              HasSubstr("limit is 64 KiB"));
+}
+
+TEST(Preload, ChangesNoReturnValueOrErrno) {
+  for (const char* scene : {"healthy", "failures", "capabilities"}) {
+    const Output plain = run({{built("subject"), scene}});
+    const Output shimmed = run({{built("rdmashim"), "run", "--", built("subject"), scene}});
+    EXPECT_THAT(plain.out, Not(IsEmpty()));
+    EXPECT_EQ(shimmed.out, plain.out);
+    EXPECT_EQ(shimmed.status, plain.status);
+  }
+}
+
+TEST(Preload, ReachesAProgramThatLoadsLibibverbsItself) {
+  const Output shimmed = run({{built("rdmashim"), "run", "--", built("loader"), "dlvsym"}});
+  EXPECT_EQ(shimmed.out, run({{built("loader"), "dlvsym"}}).out);
+  EXPECT_THAT(shimmed.err, HasSubstr("over_device_limit"));
+}
+
+TEST(Preload, DoesNotChangeWhatTheProbeFinds) {
+  const Output shimmed =
+      run({{built("rdmashim"), "run", "--allow", "odp.pin", "--", built("rdmashim"), "probe"}});
+  EXPECT_EQ(shimmed.out, run({{built("rdmashim"), "probe"}}).out);
+  EXPECT_THAT(shimmed.err, IsEmpty());
+}
+
+TEST(Preload, SaysThatASetuidProgramCannotBeReached) {
+  const std::string program = "/tmp/setuid-true";
+  std::filesystem::copy_file("/bin/true", program, std::filesystem::copy_options::overwrite_existing);
+  ASSERT_EQ(chmod(program.c_str(), 04755), 0);
+  const Output output =
+      run({.argv = {built("rdmashim"), "run", "--", program}, .before_exec = become_ordinary_user});
+  EXPECT_EQ(output.status, 0);
+  EXPECT_THAT(output.err, HasSubstr(program + " is setuid"));
+}
+
+}  // namespace
+}  // namespace rdmashim::test

@@ -1,0 +1,18 @@
+# Plain verbs programs that the tests put under the preload, on fakes and on real kernels.
+find_library(RDMASHIM_IBVERBS_LIBRARY ibverbs REQUIRED)
+
+add_executable(subject subject.cpp)
+target_link_libraries(subject PRIVATE ${RDMASHIM_IBVERBS_LIBRARY})
+
+add_executable(subject_linked subject.cpp)
+target_compile_definitions(subject_linked PRIVATE WITH_RDMASHIM)
+target_link_libraries(subject_linked PRIVATE rdmashim ${RDMASHIM_IBVERBS_LIBRARY})
+
+add_executable(loader loader.cpp)
+target_link_libraries(loader PRIVATE ${CMAKE_DL_LIBS})
+
+add_library(interposer MODULE interposer.cpp)
+target_link_libraries(interposer PRIVATE ${CMAKE_DL_LIBS})
+
+add_custom_target(test_programs)
+add_dependencies(test_programs subject subject_linked loader interposer rdmashim_cli)
