@@ -10,8 +10,10 @@
 
 namespace rdmashim {
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define RDMASHIM_UMAD_CALL(member, call) \
   NativeCall<decltype(call)> member { library, #call, "IBUMAD_1.0" }
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Umad {
   void* library;

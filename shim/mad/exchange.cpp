@@ -87,8 +87,7 @@ class Call {
 
   void on_packet(ReceivedMad mad) {
     if (Result<> delivered = check_umad_status(mad.umad_status); !delivered) {
-      return end(mad.umad_status == ETIMEDOUT ? silence(std::move(delivered.error()))
-                                              : std::move(delivered.error()));
+      return end(mad.umad_status == ETIMEDOUT ? silence(delivered.error()) : std::move(delivered.error()));
     }
     if (Result<> taken = take(std::move(mad.bytes)); !taken) {
       taken.error().message = text("{} answered: {}", request_.destination(), taken.error().message);

@@ -21,7 +21,8 @@ TemporaryFolder::~TemporaryFolder() {
 Words preloading(const std::string& library) {
   // The loader would only warn, and the program would go on to this machine's own adapters.
   if (!fs::exists(library)) throw std::runtime_error(library + " is missing; ci/test installs it");
-  return {"LD_PRELOAD=" + library, "ASAN_OPTIONS=verify_asan_link_order=0"};
+  return {"LD_PRELOAD=" + library, "ASAN_OPTIONS=verify_asan_link_order=0:suppressions='" RDMASHIM_SOURCE_DIR
+                                   "/tests/mad/umad2sim.supp'"};
 }
 
 Fabric::Fabric() {
