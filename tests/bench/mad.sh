@@ -14,7 +14,7 @@ servers=()
 
 # Each client writes a sysfs of some sixty files here, and a disk would add more noise than the commands differ by.
 scratch=$(mktemp -d -p /dev/shm)
-trap '{ kill -KILL "${servers[@]}" && wait; } 2>/dev/null; rm -rf "$scratch"' EXIT
+trap 'kill -KILL "${servers[@]}" || true; rm -rf "$scratch"' EXIT
 cd "$scratch"
 export IBSIM_SOCKNAME=rdmashim-${scratch##*/} SIM_HOST=client
 
@@ -29,11 +29,11 @@ await() {
 
 start_fabric() {
   ibsim -s -n "$topology" &>ibsim.log </dev/null &
-  servers+=($!)
+  servers+=($!) && disown
   await grep -q "$IBSIM_SOCKNAME:out9" /proc/net/unix
   SIM_HOST=manager OSM_TMP_DIR=. OSM_CACHE_DIR=. LD_PRELOAD=$preload opensm --config /dev/null --log_file opensm.log \
     &>opensm.out &
-  servers+=($!)
+  servers+=($!) && disown
   await env LD_PRELOAD="$preload" saquery ClassPortInfo
 }
 
