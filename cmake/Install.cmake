@@ -12,3 +12,10 @@ file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_
 configure_file(cmake/rdmashim.pc.in rdmashim.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/rdmashim.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 install(FILES docs/report.schema.json DESTINATION ${CMAKE_INSTALL_DATADIR}/rdmashim)
+install(FILES packaging/rdmashim.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES packaging/rdmashim.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME rdmashim)
+install(DIRECTORY docs/ TYPE DOC)
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Package.cmake)
+endif()

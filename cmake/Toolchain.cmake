@@ -32,6 +32,8 @@ endif()
 function(rdmashim_self_contained target)
   if(NOT RDMASHIM_SANITIZE)
     target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
+    # Only unused code of libstdc++ calls these, but the linker would keep libm for them, and each start would load it.
+    target_link_options(${target} PRIVATE LINKER:--wrap=fegetround,--wrap=fesetround)
   endif()
 endfunction()
 

@@ -1,9 +1,9 @@
-find_package(tl-expected REQUIRED GLOBAL)
-find_package(fmt 9 REQUIRED)
+# Both are used as headers only: text.cpp compiles {fmt}'s implementation once.
+find_path(RDMASHIM_EXPECTED_INCLUDE_DIR tl/expected.hpp REQUIRED)
+find_path(RDMASHIM_FMT_INCLUDE_DIR fmt/format.h REQUIRED)
 
 rdmashim_layer(compat STATIC)
-# text.cpp compiles {fmt}'s implementation once, so only its headers are needed.
-get_target_property(fmt_headers fmt::fmt-header-only INTERFACE_INCLUDE_DIRECTORIES)
-target_include_directories(rdmashim_compat SYSTEM PUBLIC ${RDMASHIM_VERBS_INCLUDE_DIR} ${fmt_headers})
+target_include_directories(rdmashim_compat SYSTEM PUBLIC ${RDMASHIM_VERBS_INCLUDE_DIR} ${RDMASHIM_EXPECTED_INCLUDE_DIR}
+                                                         ${RDMASHIM_FMT_INCLUDE_DIR})
 target_include_directories(rdmashim_compat PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(rdmashim_compat PUBLIC tl::expected Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(rdmashim_compat PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

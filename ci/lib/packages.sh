@@ -9,9 +9,10 @@ matrix_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 debi
 # The kernel's build tools come ready-made, and link against the last two.
 siw_packages=(make gcc-12 binutils libelf1 libssl3)
 lint_packages=(clang-format clang-tidy shellcheck jq)
-test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-jsonschema ibverbs-utils rdmacm-utils strace
+test_packages=(libgtest-dev libgmock-dev python3-jsonschema ibverbs-utils rdmacm-utils strace
   nlohmann-json3-dev prometheus prometheus-node-exporter ansible-core chromium curl
-  perftest python3-pyverbs ibsim-utils opensm infiniband-diags valgrind procps)
+  perftest python3-pyverbs ibsim-utils opensm infiniband-diags valgrind procps git groff-base)
+packaging_packages=(dpkg-dev file)
 bench_packages=(jq hyperfine ucx-utils time)
 
 # Prints those of its arguments that are not installed.

@@ -1,0 +1,18 @@
+# `cpack -G DEB` and `cpack -G TGZ`. ci/package runs both, the second with a toolchain for old hosts.
+set(CPACK_PACKAGE_CONTACT "rdmashim maintainers")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "${PROJECT_DESCRIPTION}")
+set(CPACK_PACKAGE_DESCRIPTION "Finds what really works in a host's RDMA stack, makes up for what is missing where
+that is honest, and otherwise says why not. It has a program, a library with its
+headers, and a preload for unmodified programs.")
+set(CPACK_PACKAGE_FILE_NAME rdmashim-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_STRIP_FILES ON)
+
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION net)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+# It runs without them, and says what is missing.
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, ibverbs-providers")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libibumad3, librdmacm1, libibverbs-dev")
+include(CPack)
