@@ -6,7 +6,7 @@ namespace rdmashim {
 namespace {
 
 Verdict usable_port(const DeviceReport& device, std::optional<LinkLayer> link_layer) {
-  const Verdict unread{.evidence = "the report does not give the state of the ports"};
+  Verdict unread{.evidence = "the report does not give the state of the ports"};
   if (device.ports.empty()) return unread;
   Verdict verdict =
       unsupported(Layer::driver, text("it has no {} port", name(link_layer.value_or(LinkLayer{}))));

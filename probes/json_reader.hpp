@@ -5,6 +5,7 @@
 #include <rapidjson/document.h>
 #include <rapidjson/error/en.h>
 
+#include <charconv>
 #include <limits>
 #include <optional>
 #include <string>
@@ -24,7 +25,9 @@ class JsonDocument : public rapidjson::Document {
     rapidjson::InsituStringStream stream(content.data());
     rapidjson::ParseResult outcome;
     auto generate = [&](rapidjson::Document&) {
-      outcome = rapidjson::Reader().Parse<rapidjson::kParseInsituFlag>(stream, *this);
+      outcome =
+          rapidjson::Reader().Parse<rapidjson::kParseInsituFlag | rapidjson::kParseNumbersAsStringsFlag>(
+              stream, *this);
       return !outcome.IsError();
     };
     Populate(generate);
@@ -36,11 +39,17 @@ class JsonDocument : public rapidjson::Document {
 
   bool Null() { return count() && GenericDocument::Null(); }
   bool Bool(bool value) { return count() && GenericDocument::Bool(value); }
-  bool Int(int value) { return Int64(value); }
-  bool Uint(unsigned value) { return Uint64(value); }
-  bool Int64(std::int64_t value) { return count() && GenericDocument::Int64(value); }
-  bool Uint64(std::uint64_t value) { return count() && GenericDocument::Uint64(value); }
-  bool Double(double value) { return count() && GenericDocument::Double(value); }
+  // RapidJSON 1.1's own conversion overflows on an extreme exponent.
+  bool RawNumber(const char* start, rapidjson::SizeType size, bool) {
+    const auto is_all = [&](auto& value) {
+      const auto [end, fault] = std::from_chars(start, start + size, value);
+      return fault == std::errc{} && end == start + size;
+    };
+    if (std::uint64_t natural = 0; is_all(natural)) return count() && Uint64(natural);
+    if (std::int64_t negative = 0; is_all(negative)) return count() && Int64(negative);
+    double real = 0;
+    return count() && Double(is_all(real) ? real : std::numeric_limits<double>::max());
+  }
   bool String(const char* start, rapidjson::SizeType size, bool copy) {
     return count() && GenericDocument::String(start, size, copy);
   }

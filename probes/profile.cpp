@@ -87,9 +87,23 @@ Result<> check_dots(std::string_view content, std::string_view file) {
   return {};
 }
 
+// Release 3.3 has undefined behaviour for an accented letter outside a string. Only comments and the
+// description can rightly hold one, so each character beyond ASCII becomes one '?', which keeps the columns.
+std::string ascii_only(std::string_view content) {
+  if (content.starts_with(kByteOrderMark)) content.remove_prefix(kByteOrderMark.size());
+  std::string ascii;
+  bool in_character = false;
+  for (const char letter : content) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (!in_character || (byte & 0xC0) != 0x80) ascii += byte < 0x80 ? letter : '?';
+    in_character = byte >= 0x80;
+  }
+  return ascii;
+}
+
 Result<> add_text(Requirements& requirements, std::string_view content, std::string_view file) {
   RDMASHIM_CHECK(check_dots(content, file));
-  const toml::parse_result parsed = toml::parse(content);
+  const toml::parse_result parsed = toml::parse(ascii_only(content));
   if (!parsed)
     return fail(
         at(file, parsed.error().source(), {"bad_profile", std::string(parsed.error().description())}));

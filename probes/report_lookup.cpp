@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compat/drivers.hpp"
 #include "probes/addressing.hpp"
 
 namespace rdmashim {
@@ -16,11 +17,9 @@ const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name)
   return found == limits.end() ? nullptr : &*found;
 }
 
-bool is_lifted(const Limit& limit) { return limit.note == kLiftedNote; }
-
 Limit as_applied(Limit limit, const DeviceReport* device) {
-  if (is_lifted(limit) && device != nullptr && device->driver == "siw")
-    limit.note = "siw can apply it in spite of CAP_IPC_LOCK";
+  if (is_lifted(limit) && device != nullptr && driver_named(device->driver).memlock_binds_root)
+    limit.note = device->driver + " can apply it in spite of CAP_IPC_LOCK";
   return limit;
 }
 

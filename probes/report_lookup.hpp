@@ -9,11 +9,6 @@ namespace rdmashim {
 const Verdict* find_verdict(const DeviceReport& device, std::string_view id);
 const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name);
 
-inline constexpr std::string_view kLiftedNote = "CAP_IPC_LOCK lifts it for this process";
-
-// Whether this is a memlock limit that did not bind the process that probed.
-bool is_lifted(const Limit& limit);
-
 // The limit as it applies to a device, which may be null: siw holds every process to memlock.
 Limit as_applied(Limit limit, const DeviceReport* device);
 

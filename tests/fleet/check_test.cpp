@@ -161,7 +161,7 @@ TEST_F(Check, AMistakeIsNamedAndNeverOpensTheGate) {
 
 TEST_F(Check, ReadsAProfileAsPeopleWriteIt) {
   write("my profile",
-        "\xEF\xBB\xBF# ours\r\n\r\nRequired = [\r\n 'QP.RC',\r\n \"max_sge  >  3, "
+        "\xEF\xBB\xBF# café\r\n\r\nRequired = [\r\n 'QP.RC',\r\n \"max_sge  >  3, "
         "mr.basic\",\r\n]\r\npreferred = 'qp.xrc'\r\n");
   const Json found = check("qp.ud", 0, {"--profile", "my profile"});
   Strings names;
@@ -187,7 +187,7 @@ TEST_F(Check, AFaultInAProfileIsGivenWithItsPlace) {
   expect_bad_profile("required = [1.5]", "p.toml:1:13: required should be a list of strings");
   expect_bad_profile("required = []", "p.toml: the profile asks for nothing");
   for (const char* broken : {"required = ['qp.rc'", "required = [qp.rc]", "[=]", "[[", "a = {,}", "a = [}",
-                             "\xFF\xFE", "a = 1979-05-27T"})
+                             "\xFF\xFE", "a = 1979-05-27T", "réquired = []"})
     expect_bad_profile(broken, "p.toml:1:");
   expect_wrong({"--profile", "ncl"}, "did you mean nccl?");
 }

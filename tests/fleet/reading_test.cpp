@@ -117,6 +117,8 @@ TEST_F(Reading, AWrongFieldIsGivenWithItsPath) {
   expect_refused(with("/devices/0/limits/max_qp/value", nullptr), ".limits.max_qp.value is missing");
   expect_refused(with("/devices/0/ports/0/number", 256), "from 0 to 255");
   expect_refused(with("/devices/0/ports/0/gids/0/gid", "x"), "should be an IPv6 address");
+  expect_refused("{\"schema\":0." + std::string(400, '0') + "1e-2147483600}",
+                 ".schema should be a whole number");
   expect_refused(with("/devices", "none"), ".devices should be an array");
   expect_refused(with("/devices/0/features/MR.ODP", {{"state", "supported"}}), "has \"mr.odp\" twice");
 }

@@ -92,7 +92,7 @@ std::string Workbench::save_all(const std::vector<Json>& reports) const {
 Output Workbench::tool(Strings argv, const std::string& input, Strings environment) const {
   const std::string source = write(".input", input);
   environment.emplace_back("NO_COLOR=1");
-  const Output output =
+  Output output =
       run({std::move(argv), std::move(environment), [&] {
              if (dup2(open(source.c_str(), O_RDONLY), STDIN_FILENO) < 0 || chdir(folder_.c_str()) != 0)
                _exit(126);
