@@ -51,14 +51,15 @@ const Driver& driver_where(Predicate matches) {
 
 }  // namespace
 
+const Driver& driver_named(std::string_view name) {
+  return driver_where([&](const Driver& driver) { return driver.name == name; });
+}
+
 const Driver& identify_driver(const KernelDevice& device, std::optional<int> id) {
   if (id.value_or(0) != 0) return driver_where([&](const Driver& driver) { return driver.id == id; });
 
   // A software device can hang under its network card, whose driver then says nothing about it.
-  if (exists(device.path("parent"))) {
-    const std::string_view software = device.is_iwarp() ? "siw" : "rxe";
-    return driver_where([&](const Driver& driver) { return driver.name == software; });
-  }
+  if (exists(device.path("parent"))) return driver_named(device.is_iwarp() ? "siw" : "rxe");
   const std::string link = real_path(device.path("device/driver"));
   const Driver& by_bus = driver_where([&](const Driver& driver) {
     const auto names = split(driver.bus_drivers, " ");

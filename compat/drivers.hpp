@@ -30,6 +30,8 @@ struct Driver {
   bool known() const { return id != 0; }
 };
 
+const Driver& driver_named(std::string_view name);
+
 // By the id that the kernel gave, and on kernels that give none by what sysfs shows.
 const Driver& identify_driver(const KernelDevice& device, std::optional<int> id);
 

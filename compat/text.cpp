@@ -1,4 +1,6 @@
 #define FMT_HEADER_ONLY
+// Without this, every start would set up libstdc++'s locales, for a format that is never used.
+#define FMT_STATIC_THOUSANDS_SEPARATOR ','
 #include "compat/text.hpp"
 
 #include <fmt/format.h>

@@ -131,9 +131,10 @@ Error UmadPort::explain_qp0(const Refusal& refusal) const {
       .inferred(false);
 }
 
-std::vector<UmadPort> read_umad_ports(const KernelDevice& device) {
+std::vector<UmadPort> read_umad_ports(const KernelDevice& device, const std::vector<Port>& known) {
   std::vector<UmadPort> ports;
-  for (Port& port : read_ports(device)) ports.push_back({std::move(port), device});
+  ports.reserve(known.size());
+  for (const Port& port : known) ports.push_back({port, device});
   attach_nodes(device, ports);
   for (UmadPort& port : ports) assume_infiniband(port);
   return ports;

@@ -37,6 +37,6 @@ struct UmadPort : Port {
   Error explain_qp0(const Refusal& refusal) const;
 };
 
-std::vector<UmadPort> read_umad_ports(const KernelDevice& device);
+std::vector<UmadPort> read_umad_ports(const KernelDevice& device, const std::vector<Port>& known);
 
 }  // namespace rdmashim

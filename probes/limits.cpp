@@ -103,7 +103,7 @@ std::vector<Limit> host_limits() {
   return {{.name = "memlock",
            .source = memlock.soft ? Source::advertised : Source::unlimited,
            .value = memlock.soft,
-           .note = memlock.soft && memlock.exempt ? "CAP_IPC_LOCK lifts it for this process" : ""}};
+           .note = std::string(memlock.soft && memlock.exempt ? kLiftedNote : "")}};
 }
 
 std::vector<Limit> device_limits(Session& session) {

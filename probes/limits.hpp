@@ -27,6 +27,11 @@ struct Limit {
   auto fields() { return std::tie(name, source, value, per_qp_type, note); }
 };
 
+inline constexpr std::string_view kLiftedNote = "CAP_IPC_LOCK lifts it for this process";
+
+// Whether this is a memlock limit that did not bind the process that probed.
+inline bool is_lifted(const Limit& limit) { return limit.note == kLiftedNote; }
+
 // The limits that are a count in ibv_device_attr, by name.
 std::span<const std::pair<std::string_view, int ibv_device_attr::*>> advertised_counts();
 

@@ -133,6 +133,12 @@ const Result<std::vector<Port>>& Session::ports() {
   });
 }
 
+const Result<std::vector<UmadPort>>& Session::umad_ports() {
+  return lazy(open_.umad_ports, Level::kernel, "listing the umad nodes", [&] {
+    return ports().map([&](const std::vector<Port>& known) { return read_umad_ports(device_, known); });
+  });
+}
+
 const Result<QpSurvey>& Session::qp_survey() {
   return lazy(open_.qp_survey, Level::objects, "the survey of QP attributes",
               [&] { return survey_qps(*this); });

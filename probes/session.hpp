@@ -6,6 +6,7 @@
 
 #include "compat/drivers.hpp"
 #include "compat/ports.hpp"
+#include "compat/umad_ports.hpp"
 #include "compat/uverbs.hpp"
 #include "compat/verbs.hpp"
 #include "probes/catalog.hpp"
@@ -52,6 +53,7 @@ class Session {
   const Result<IoctlChannel>& ioctl_channel();
   const Result<DeviceAttrs>& attrs();
   const Result<std::vector<Port>>& ports();
+  const Result<std::vector<UmadPort>>& umad_ports();
   const Result<QpSurvey>& qp_survey();
 
   // The smallest scratch objects, shared by the probes.
@@ -88,6 +90,7 @@ class Session {
     Lazy<WriteChannel> write_channel;
     Lazy<IoctlChannel> ioctl_channel;
     Lazy<std::vector<Port>> ports;
+    Lazy<std::vector<UmadPort>> umad_ports;
     Lazy<Owned<ibv_pd>> pd;
     Lazy<Owned<ibv_cq>> cq;
     Lazy<Owned<ibv_xrcd>> xrcd;

@@ -49,7 +49,7 @@ Result<bool> can_manage_subnet(const Session& session, const UmadPort& port) {
 }  // namespace
 
 Result<Verdict> probes::umad_abi(Session& session, const FeatureRow&) {
-  const std::vector<UmadPort> ports = read_umad_ports(session.device());
+  RDMASHIM_TRY(ports, session.umad_ports());
   const auto port = port_with_node(ports);
   if (!port) return verdict_from(port.error());
   const auto version = umad_abi_version();
@@ -61,7 +61,7 @@ Result<Verdict> probes::umad_abi(Session& session, const FeatureRow&) {
 
 // With no request to read, a kernel that has the ioctl gives EFAULT, before it registers or logs anything.
 Result<Verdict> probes::umad_register2(Session& session, const FeatureRow&) {
-  const std::vector<UmadPort> ports = read_umad_ports(session.device());
+  RDMASHIM_TRY(ports, session.umad_ports());
   const auto port = port_with_node(ports);
   if (!port) return verdict_from(port.error());
   RDMASHIM_TRY(node, open_node(**port));
@@ -80,7 +80,8 @@ Result<Verdict> probes::umad_smi(Session& session, const FeatureRow&) {
   bool any = false;
   bool confirmed = false;
   bool doubted = false;
-  for (const UmadPort& port : read_umad_ports(session.device())) {
+  RDMASHIM_TRY(ports, session.umad_ports());
+  for (const UmadPort& port : ports) {
     const Result<bool> able = can_manage_subnet(session, port);
     if (!able && able.error().error_class() != ErrorClass::unsupported) return fail(able.error());
     values.push_back({text("port{}", port.number), able.has_value()});
@@ -99,7 +100,8 @@ Result<Verdict> probes::umad_smi(Session& session, const FeatureRow&) {
 std::vector<Error> umad_faults(Session& session) {
   std::vector<Error> faults;
   static_cast<void>(session.step("checking subnet management", [&]() -> Result<> {
-    for (const UmadPort& port : read_umad_ports(session.device())) {
+    RDMASHIM_TRY(ports, session.umad_ports());
+    for (const UmadPort& port : ports) {
       if (port.link_layer != LinkLayer::infiniband) continue;
       if (auto version = umad_abi_version(); !version) {
         faults.push_back(std::move(version.error()).on(port.device.name));

@@ -10,7 +10,6 @@ namespace rdmashim {
 namespace {
 
 // errno was not cleared before the call, so behind a bare -1 it means nothing.
-Refusal refusal_of(const char* call, int code) { return {call, code == -1 ? 0 : std::abs(code), {}}; }
 
 Error held_back(Pacer& pacer, const char* call) {
   const auto wait = std::chrono::ceil<std::chrono::microseconds>(pacer.wait()).count();

@@ -35,7 +35,7 @@ Result<PoorerHost> PoorerHost::from(const Report& report) {
   for (const auto& [limit, value] : lowest)
     poorer.limits += text("{}{}={}", poorer.limits.empty() ? "" : ",", limit, value);
   for (const Limit& limit : report.host.limits) {
-    if (limit.name == "memlock" && limit.note.empty()) poorer.memlock = limit.value;
+    if (limit.name == "memlock" && !is_lifted(limit)) poorer.memlock = limit.value;
   }
   return poorer;
 }

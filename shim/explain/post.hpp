@@ -13,6 +13,9 @@ struct SendQueue {
   std::uint32_t max_inline;
 };
 
+// Providers return an errno, its negative, or a bare -1.
+inline Refusal refusal_of(const char* call, int code) { return {call, code == -1 ? 0 : std::abs(code), {}}; }
+
 Error explain_send(Device& device, const SendQueue& queue, const ibv_send_wr* chain, const ibv_send_wr* bad,
                    const Refusal& refusal);
 

@@ -16,7 +16,7 @@ Result<std::vector<UmadPort>> candidates(std::string_view device_name, std::uint
   std::vector<UmadPort> ports;
   std::uint8_t highest = 0;
   for (const KernelDevice& device : devices) {
-    for (UmadPort& port : read_umad_ports(device)) {
+    for (UmadPort& port : read_umad_ports(device, read_ports(device))) {
       highest = std::max(highest, port.number);
       if (number == 0 || port.number == number) ports.push_back(std::move(port));
     }
@@ -55,7 +55,7 @@ std::string why_skipped(const std::vector<UmadPort>& ports, const UmadPort& chos
 }  // namespace
 
 Result<> OpenPort::refresh() {
-  for (UmadPort& port : read_umad_ports(facts.device)) {
+  for (UmadPort& port : read_umad_ports(facts.device, read_ports(facts.device))) {
     if (port.number != facts.number) continue;
     facts = std::move(port);
     return {};

@@ -27,7 +27,8 @@ class Trampolines<Hook, R(Args...)> {
     const std::scoped_lock lock(mutex);
     constexpr auto kCopies = copies(std::make_index_sequence<kCount>());
     if (slot == nullptr || std::ranges::find(kCopies, slot) != kCopies.end()) return;
-    const auto place = std::ranges::find_if(originals_, [&](Function kept) { return kept == slot || kept == nullptr; });
+    const auto place =
+        std::ranges::find_if(originals_, [&](Function kept) { return kept == slot || kept == nullptr; });
     if (place == originals_.end()) return;
     *place = slot;
     slot = kCopies[place - originals_.begin()];
@@ -59,12 +60,11 @@ template <class Explain>
 void tell(const ibv_context* context, Explain explain) {
   const int left = errno;
   if (Attached* record = Inside::now() ? nullptr : attached(context)) {
-    entry_without_device({}, [&] { return report_from_data_path(explain(*record).on(record->device.name())), Result<>(); });
+    entry_without_device(
+        {}, [&] { return report_from_data_path(explain(*record).on(record->device.name())), Result<>(); });
   }
   errno = left;
 }
-
-Refusal refusal_of(const char* call, int code) { return {call, code == -1 ? 0 : std::abs(code), {}}; }
 
 SendQueue send_queue_of(ibv_qp* qp) {
   const ibv_qp_cap cap = capacities_of(qp);
@@ -73,21 +73,24 @@ SendQueue send_queue_of(ibv_qp* qp) {
 
 [[gnu::cold, gnu::noinline]] int failed(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad, int code) {
   tell(qp->context, [&](Attached& record) {
-    return explain_send(record.device, send_queue_of(qp), chain, bad != nullptr ? *bad : nullptr, refusal_of("ibv_post_send", code));
+    return explain_send(record.device, send_queue_of(qp), chain, bad != nullptr ? *bad : nullptr,
+                        refusal_of("ibv_post_send", code));
   });
   return code;
 }
 
 [[gnu::cold, gnu::noinline]] int failed(ibv_qp* qp, ibv_recv_wr* chain, ibv_recv_wr** bad, int code) {
   tell(qp->context, [&](Attached& record) {
-    return explain_recv(record.device, qp, nullptr, chain, bad != nullptr ? *bad : nullptr, refusal_of("ibv_post_recv", code));
+    return explain_recv(record.device, qp, nullptr, chain, bad != nullptr ? *bad : nullptr,
+                        refusal_of("ibv_post_recv", code));
   });
   return code;
 }
 
 [[gnu::cold, gnu::noinline]] int failed(ibv_srq* srq, ibv_recv_wr* chain, ibv_recv_wr** bad, int code) {
   tell(srq->context, [&](Attached& record) {
-    return explain_recv(record.device, nullptr, srq, chain, bad != nullptr ? *bad : nullptr, refusal_of("ibv_post_srq_recv", code));
+    return explain_recv(record.device, nullptr, srq, chain, bad != nullptr ? *bad : nullptr,
+                        refusal_of("ibv_post_srq_recv", code));
   });
   return code;
 }
@@ -98,13 +101,15 @@ SendQueue send_queue_of(ibv_qp* qp) {
   if (emulated && EmulatedSq::last_fault().kind == BatchFault::Kind::provider) return code;
   tell(ops->base.context, [&](Attached& record) {
     const Refusal refusal = refusal_of("ibv_wr_complete", code);
-    return emulated ? explain_emulated_batch(record.device, *real(&ops->base), EmulatedSq::last_fault(), refusal)
-                    : explain_native_batch(record.device, send_queue_of(&ops->base), refusal);
+    return emulated
+               ? explain_emulated_batch(record.device, *real(&ops->base), EmulatedSq::last_fault(), refusal)
+               : explain_native_batch(record.device, send_queue_of(&ops->base), refusal);
   });
   return code;
 }
 
-void tell_completion(const ibv_context* context, ibv_wc_status status, std::optional<std::uint32_t> qp_number) {
+void tell_completion(const ibv_context* context, ibv_wc_status status,
+                     std::optional<std::uint32_t> qp_number) {
   if (status == IBV_WC_SUCCESS || status == IBV_WC_WR_FLUSH_ERR) return;
   tell(context, [&](Attached& record) {
     // The lock keeps the QP from being destroyed while it is queried.
@@ -123,14 +128,16 @@ void tell_completion(const ibv_context* context, ibv_wc_status status, std::opti
 }
 
 [[gnu::cold, gnu::noinline]] int current_failed(ibv_cq_ex* cq) {
-  tell_completion(cq->context, cq->status, cq->read_qp_num != nullptr ? std::optional(cq->read_qp_num(cq)) : std::nullopt);
+  tell_completion(cq->context, cq->status,
+                  cq->read_qp_num != nullptr ? std::optional(cq->read_qp_num(cq)) : std::nullopt);
   return 0;
 }
 
 template <class Object>
 [[gnu::always_inline]] inline Object* providers(Object* object) {
   if constexpr (!std::is_same_v<Object, ibv_srq>) {
-    if (is_stand_in(object)) [[unlikely]] return real(object);
+    if (is_stand_in(object)) [[unlikely]]
+      return real(object);
   }
   return object;
 }
@@ -149,9 +156,11 @@ struct Poll {
   [[gnu::always_inline]] static int call(Function& poll, ibv_cq* given, int capacity, ibv_wc* completions) {
     ibv_cq* cq = providers(given);
     const int count = poll(cq, capacity, completions);
-    if (count == 1) [[likely]] return completions->status == IBV_WC_SUCCESS ? 1 : some_failed(cq, completions, 1);
+    if (count == 1) [[likely]]
+      return completions->status == IBV_WC_SUCCESS ? 1 : some_failed(cq, completions, 1);
     for (int i = count; i > 0; --i) {
-      if (completions[i - 1].status != IBV_WC_SUCCESS) [[unlikely]] return some_failed(cq, completions, count);
+      if (completions[i - 1].status != IBV_WC_SUCCESS) [[unlikely]]
+        return some_failed(cq, completions, count);
     }
     return count;
   }
