@@ -18,6 +18,12 @@ siw_kernel=6.1
 # Touches every kernel, release and driver without paying for every combination.
 cross_section=("${standard_kernels[@]/%/+44+rxe}" 5.10+33+rxe 6.1+28+rxe newest+newest+rxe 6.1+44+siw)
 
+all_cells=()
+for release in "${rdma_cores[@]}"; do
+  all_cells+=("${standard_kernels[@]/%/+$release+rxe}")
+  all_cells+=("$siw_kernel+$release+siw")
+done
+
 suite_of_kernel() { echo "${stable_suite_of_kernel[$1]:-$backports_suite}"; }
 
 could_be_in_backports() {

@@ -4,7 +4,11 @@
 account=root
 deadline=600
 keep=
+junit=
+prober=
+own_kernel=()
 cross_section_wanted=false
+all_wanted=false
 command=()
 cells=()
 chosen_kernels=()
@@ -20,9 +24,14 @@ Runs COMMAND, or else the guest tests, on real kernels under QEMU. See docs/matr
   --rdma-core R    $(comma_list "${rdma_cores[@]}") (default: $default_rdma_core)
   --driver D       rxe (default), or siw on kernel $siw_kernel
   --cross-section  instead of those three: ${#cross_section[@]} cells that touch every kernel, release and driver
+    --all-cells      instead of those three: every combination
+  --own-kernel P   boot your kernel: its .deb files, or its image and its folder of modules; repeat for each part
   --user           run COMMAND as uid 65534, not root
   --timeout S      seconds allowed to each guest (default: 600)
   --keep FOLDER    keep each cell's output, logs and job folder there
+  --report         with --keep: probe each cell first, and keep report.json
+  --junit FILE     write the results as JUnit XML
+
 
 The first three can be repeated, and take comma lists.
 END
@@ -39,15 +48,24 @@ set_option() {
     --driver) append_list chosen_drivers "$2" ;;
     --timeout) deadline=$2 ;;
     --keep) keep=$2 ;;
+    --junit) junit=$2 ;;
+    --own-kernel)
+      [[ -r $2 ]] || refuse_usage "--own-kernel: cannot read '$2'"
+      own_kernel+=("$(realpath "$2")")
+      ;;
   esac
 }
 
 read_arguments() {
   while (($#)); do
     case $1 in
-      --kernel | --rdma-core | --driver | --timeout | --keep) set_option "$1" "${2-}" && shift ;;
-      --kernel=* | --rdma-core=* | --driver=* | --timeout=* | --keep=*) set_option "${1%%=*}" "${1#*=}" ;;
+      --kernel | --rdma-core | --driver | --timeout | --keep | --junit | --own-kernel) set_option "$1" "${2-}" && shift ;;
+      --kernel=* | --rdma-core=* | --driver=* | --timeout=* | --keep=* | --junit=* | --own-kernel=*)
+        set_option "${1%%=*}" "${1#*=}"
+        ;;
       --cross-section) cross_section_wanted=true ;;
+      --all-cells) all_wanted=true ;;
+      --report) prober=$build/bin/rdmashim ;;
       --user) account=user ;;
       -h | --help) usage && exit ;;
       --) command=("${@:2}") && break ;;
@@ -67,7 +85,7 @@ backports_series() (
 check_kernel() {
   local valid served
   valid=$(comma_list "${standard_kernels[@]}")
-  is_one_of "$1" "${standard_kernels[@]}" && return
+    is_one_of "$1" "${standard_kernels[@]}" ${own_kernel:+own} && return
   could_be_in_backports "$1" || refuse_usage "unknown kernel '$1'; valid: $valid, or a series in $backports_suite"
   is_cached "kernel-$1-rxe" && return
   served=$(backports_series)
@@ -82,7 +100,7 @@ add_cell() {
   check_choice rdma-core "$2" "${rdma_cores[@]}"
   check_choice driver "$3" "${drivers[@]}"
   check_kernel "$1"
-  [[ $3 != siw || $1 == "$siw_kernel" ]] || refuse_usage "siw is not built for kernel $1; valid: $siw_kernel"
+  [[ $3 != siw || $1 == "$siw_kernel" || $1 == own ]] || refuse_usage "siw is not built for kernel $1; valid: $siw_kernel"
   is_one_of "$1+$2+$3" "${cells[@]}" || cells+=("$1+$2+$3")
 }
 
@@ -102,10 +120,15 @@ combine_axes() {
 parse_options() {
   read_arguments "$@"
   [[ $deadline =~ ^[1-9][0-9]*$ ]] || refuse_usage "--timeout takes a whole number of seconds above 0, not '$deadline'"
-  if ! $cross_section_wanted; then
+    [[ -z $prober || -n $keep ]] || refuse_usage "--report needs --keep"
+  [[ -z $prober || -x $prober ]] || die "$prober is not built; run ci/quickstart"
+  ((${#own_kernel[@]} == 0)) || chosen_kernels+=(own)
+  if ! $cross_section_wanted && ! $all_wanted; then
     combine_axes
   elif ((${#chosen_kernels[@]} + ${#chosen_rdma_cores[@]} + ${#chosen_drivers[@]})); then
-    refuse_usage "--cross-section chooses its own kernels, releases and drivers"
+    refuse_usage "--cross-section, like --all-cells, chooses its own kernels, releases and drivers"
+  elif $all_wanted; then
+    cells=("${all_cells[@]}")
   else
     cells=("${cross_section[@]}")
   fi

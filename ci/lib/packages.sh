@@ -4,14 +4,14 @@
 # make is CMake's default generator, which cmake only recommends.
 build_packages=(g++ cmake make ninja-build pkg-config libexpected-dev libfmt-dev rapidjson-dev libtomlplusplus-dev
   libibverbs-dev libibumad-dev librdmacm-dev ibverbs-providers)
-matrix_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 debian-archive-keyring
+matrix_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd file jq iproute2 debian-archive-keyring
   ibverbs-providers ibverbs-utils)
 # The kernel's build tools come ready-made, and link against the last two.
 siw_packages=(make gcc-12 binutils libelf1 libssl3)
 lint_packages=(clang-format clang-tidy shellcheck jq)
 test_packages=(libgtest-dev libgmock-dev python3-jsonschema ibverbs-utils rdmacm-utils strace
   nlohmann-json3-dev prometheus prometheus-node-exporter ansible-core chromium curl
-  perftest python3-pyverbs ibsim-utils opensm infiniband-diags valgrind procps git groff-base)
+  perftest python3-pyverbs ibsim-utils opensm infiniband-diags valgrind procps git groff-base pahole libxml2-utils)
 packaging_packages=(dpkg-dev file)
 bench_packages=(jq hyperfine ucx-utils time)
 

@@ -60,3 +60,29 @@ test_guest_an_interrupt_leaves_no_qemu_and_no_files() {
   ! qemu_runs_in_group "$run" || die 'QEMU is still running'
   expect_equal "$(ls temporary)" ''
 }
+
+test_guest_results_and_a_report_are_written() {
+  matrix --kernel 6.1 --keep kept --report --junit results.xml -- sh -c 'printf "<b>&\033\377\n"; exit 3'
+  expect_outcome 3 'failed: the command exited'
+  expect_equal "$(xmllint --xpath 'concat(//@failures, " ", //testcase/@name, " ", //failure/@message)' results.xml)" \
+    '1 6.1+44+rxe the command exited with status 3'
+  [[ $(xmllint --xpath 'string(//system-out)' results.xml) == '<b>&'* ]]
+  expect_equal "$(jq -r '.devices[0].features["op.rdma_write"].state' kept/6.1+44+rxe/report.json)" supported
+}
+
+# The parts come from the cached kernel, and the modules are compressed as other distributions have them.
+test_guest_boots_a_users_own_kernel_in_either_form() {
+  local entry=$cache/kernel-6.1-rxe
+  fill_cache kernel-6.1-rxe "$ci/lib/fetch-kernel" 6.1 rxe
+  mkdir -p package/{DEBIAN,boot,lib}
+  cp "$entry/vmlinuz" package/boot/vmlinuz-mine
+  cpio --quiet -id -D package/lib <"$entry/modules.cpio"
+  zstd --quiet --rm package/lib/modules/*.ko
+  printf '%s\n' 'Package: mine' 'Version: 1' 'Architecture: all' >package/DEBIAN/control
+  quietly dpkg-deb -Znone --build package 'my kernel.deb'
+  matrix --own-kernel 'my kernel.deb' -- sh -c 'uname -r; ibv_devices'
+  expect_outcome 0 'own+44+rxe: booting'
+  [[ $(<"$sandbox/stdout") == "$(<"$entry/release")"*rxe0* ]]
+  matrix --own-kernel "$entry/vmlinuz" --own-kernel package/lib/modules -- true
+  expect_outcome 0 'own+44+rxe: booting'
+}

@@ -56,7 +56,17 @@ test_host_wrong_options_are_refused() {
   expect_refusal '--rdma-core R' --kernal 6.1
   expect_refusal '--kernel needs a value' --kernel
   expect_refusal 'whole number' --timeout 0
-  expect_refusal 'chooses its own' --cross-section --kernel 6.1
+    expect_refusal 'chooses its own' --cross-section --kernel 6.1
+  expect_refusal 'needs --keep' --report
+  expect_refusal "cannot read 'absent.deb'" --own-kernel absent.deb
+}
+
+test_host_an_own_kernel_that_is_none_is_named() {
+  echo text >image
+  matrix --own-kernel image -- true
+  expect_outcome 125 'not an x86 bzImage'
+  matrix --own-kernel "$ci/guest" -- true
+  expect_outcome 125 'names no kernel image'
 }
 
 test_host_missing_guest_tests_fail() {
@@ -73,8 +83,9 @@ path_without_micromamba() {
 }
 
 test_host_a_requested_cell_that_cannot_run_fails() {
-  PATH=$(path_without_micromamba) RDMASHIM_CACHE=$sandbox matrix --kernel 6.1 --rdma-core 28 -- true
+  PATH=$(path_without_micromamba) RDMASHIM_CACHE=$sandbox matrix --kernel 6.1 --rdma-core 28 --junit results.xml -- true
   expect_outcome 125 '6.1+28+rxe: not run'
+  expect_equal "$(xmllint --xpath 'concat(//@errors, count(//error))' results.xml)" 11
 }
 
 test_host_a_failed_download_fails_and_is_not_cached() {

@@ -1,0 +1,45 @@
+# shellcheck shell=bash disable=SC2154 # The caller provides $scratch.
+# Packs the modules that a guest needs, from anywhere under $tree, into modules.cpio.
+
+# The drivers ask the crypto API for these by name, so no dependency leads to them. Later kernels do without.
+checksum_modules=(crc32_generic crc32c_generic)
+modules=(virtio_pci 9pnet_virtio 9p overlay veth dummy ib_uverbs ib_umad rdma_ucm)
+
+tree=$scratch/tree
+staging=$scratch/initramfs
+declare -A staged
+
+module_file() { find "$tree" -name "${1//[-_]/[-_]}.ko*" -print -quit; }
+
+is_built_in() { grep -rqs --include=modules.builtin "/${1//[-_]/[-_]}\.ko$" "$tree"; }
+
+# Adds a module to the initramfs after those it needs. It is decompressed here because the guest is slow.
+stage_module() {
+  local name=${1//-/_} file dependency
+  [[ ! -v staged[$name] ]] || return 0
+  staged[$name]=1
+  file=$(module_file "$name")
+  if [[ -z $file ]]; then
+    is_built_in "$name" || die "this kernel has no module $name"
+    return
+  fi
+  zstd --quiet --decompress --force --stdout "$file" >"$staging/modules/$name.ko"
+  for dependency in $(modinfo -F depends "$staging/modules/$name.ko" | tr , ' '); do
+    stage_module "$dependency"
+  done
+  echo "$name" >>"$staging/modules/order"
+}
+
+# pack_modules DRIVER
+pack_modules() {
+  local name
+  mkdir -p "$staging/modules"
+  touch "$staging/modules/order"
+  for name in "${checksum_modules[@]}"; do
+    [[ -z $(module_file "$name") ]] || stage_module "$name"
+  done
+  for name in "${modules[@]}" "${1/#rxe/rdma_rxe}"; do
+    stage_module "$name"
+  done
+  (cd "$staging" && find modules | cpio --quiet -o -H newc -R 0:0) >modules.cpio
+}
