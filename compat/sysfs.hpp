@@ -19,6 +19,8 @@ struct KernelDevice {
   // The path of one of the device's attributes.
   std::string path(std::string_view attribute) const;
   bool is_iwarp() const;
+  // Also while the kernel waits for the last descriptor to close before it removes the device.
+  bool is_gone() const;
   // The version of what the driver and its provider say to each other.
   std::optional<std::uint64_t> driver_abi() const;
 

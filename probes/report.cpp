@@ -64,6 +64,16 @@ void add_access_finding(Session& session, DeviceReport& report) {
     report.findings.push_back({Severity::error, std::move(error).on(report.name)});
 }
 
+// A device that is taken away refuses what it could do a moment before.
+void withdraw_refusals(DeviceReport& report) {
+  const Error gone = Error("device_gone", "the device was removed during the probe").on(report.name);
+  for (FeatureVerdict& feature : report.features) {
+    if (feature.verdict.state != State::supported) feature.verdict = could_not_tell(gone);
+  }
+  report.limits.clear();
+  report.findings = {{Severity::error, gone}};
+}
+
 bool can_work(const DeviceReport& device) {
   const auto may_be_usable = [&](const Port& port) {
     return !port.state || check_usable(port, device.iwarp).has_value();
@@ -126,6 +136,7 @@ DeviceReport probe_device(Session& session) {
   }));
   if (const auto& channel = session.write_channel()) report.era = channel->era;
   report.limits = device_limits(session);
+  if (session.device().is_gone()) withdraw_refusals(report);
   return report;
 }
 

@@ -104,6 +104,16 @@ TEST(Binaries, TheLibraryExportsOnlyItsVersionedCInterface) {
   EXPECT_THAT(exported, testing::MatchesRegex("(rdmashim_[a-z0-9_]+@@RDMASHIM_[A-Z0-9_.]+\n)+"));
 }
 
+// An addition needs a new pin, from print_abi. Any other difference breaks programs that are already built.
+#ifdef __x86_64__
+TEST(Binaries, KeepThePinnedSymbolsLayoutsAndValues) {
+  const test::Output output =
+      shell(R"(cd "$SOURCE/tests/unit"; ./print_abi "$1" | diff -u fixtures/abi-x86_64.txt -)",
+            {RDMASHIM_LIB_DIR "/librdmashim.so"});
+  EXPECT_EQ(output.status, 0) << output.out << output.err;
+}
+#endif
+
 TEST(Installing, AMovedPrefixServesCMakeAndPkgConfig) {
   const FakeHost host({.devices = {{"rxe0", drivers::rxe()}}});
   const std::filesystem::path folder = host.sysfs().parent_path();

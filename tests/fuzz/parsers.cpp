@@ -1,0 +1,119 @@
+// libFuzzer targets for what the project parses. $RDMASHIM_FUZZ names the one to run; ci/fuzz runs them all.
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "compat/cgroup.hpp"
+#include "compat/handles.hpp"
+#include "compat/mad_status.hpp"
+#include "compat/process.hpp"
+#include "probes/difference.hpp"
+#include "probes/fleet.hpp"
+#include "probes/profile.hpp"
+#include "probes/report_json.hpp"
+#include "probes/report_reader.hpp"
+#include "shim/endpoint.hpp"
+#include "shim/mad/request.hpp"
+
+namespace rdmashim {
+namespace {
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+MadBytes bytes_of(std::string_view input) {
+  return {reinterpret_cast<const std::uint8_t*>(input.data()), input.size()};
+}
+
+// The canonical spelling of a requirement reads as itself.
+void requirements(std::string_view input) {
+  Requirements first;
+  static_cast<void>(first.allow(input));
+  if (!first.add(input, false)) return;
+  for (const Requirement& line : first.lines) {
+    Requirements again;
+    require(again.add(line.text, false) && again.lines.size() == 1 && again.lines[0].text == line.text);
+  }
+}
+
+void profile(std::string_view input) {
+  const Descriptor file(memfd_create("profile", 0));
+  require(write(file.get(), input.data(), input.size()) == static_cast<ssize_t>(input.size()));
+  Requirements read;
+  static_cast<void>(add_profile(read, text("/proc/self/fd/{}", file.get())));
+}
+
+// What opens can be stored again, opens again, and can be judged, compared and grouped.
+void report(std::string_view input) {
+  const Result<Report> first = parse_report(input, "input", 1);
+  if (!first) return;
+  const Result<Report> again = parse_report(to_json(*first, false), "output", 1);
+  require(again && compare(*first, *again).changes == 0);
+  Requirements wanted;
+  require(add_profile(wanted, "nccl").has_value());
+  Fleet fleet(wanted);
+  fleet.add(*first, assess(*first, wanted).front());
+  static_cast<void>(std::move(fleet).done());
+}
+
+void endpoint(std::string_view input) {
+  const Result<Endpoint> first = decode(bytes_of(input), "remote");
+  if (!first) return;
+  const rdmashim_endpoint sent = encode(*first);
+  const Result<Endpoint> again = decode(sent.bytes, "remote");
+  require(again && std::ranges::equal(encode(*again).bytes, sent.bytes));
+}
+
+// The input is a reply to a Get of its own class.
+void mad_reply(std::string_view input) {
+  static_cast<void>(mad::parse_route(input));
+  const MadBytes reply = bytes_of(input);
+  if (reply.size() < kMadHeaderSize) return;
+  const auto number = static_cast<std::uint8_t>(mad_header::kClass.in(reply));
+  const auto status = static_cast<std::uint16_t>(mad_header::kStatus.in(reply));
+  unsigned decoded = 0;
+  for (const MadStatusPart& part : decode_mad_status(status, number)) decoded ^= part.value;
+  require(decoded == status);
+
+  const MadAgent agent{number, mad_class(number).version, 1};
+  const Result<MadPacket> packet = encode_mad({.agent = agent, .attribute = class_port_info::kAttribute}, {});
+  if (!packet || !check_is_reply(*packet, reply)) return;
+  const Result<MadBytes> data = mad_data(reply, class_port_info::kSize);
+  if (!data) return;
+  require(data->data() >= reply.data() && data->data() + data->size() <= reply.data() + reply.size());
+  static_cast<void>(mad::redirected({.agent = agent, .packet = *packet}, *data, UmadPort{}));
+}
+
+void system_text(std::string_view input) {
+  constexpr std::uint64_t kStart = 0x1000, kEnd = 0x7000'0000'0000;
+  for (const MappedRange& range : parse_maps(input, kStart, kEnd).overlapping)
+    require(range.start < kEnd && range.end > kStart);
+  static_cast<void>(parse_rdma_count(input, "mlx5_0", "hca_object"));
+  require(!whole_number(input) || whole_number(input) == leading_number(input));
+  require(std::ranges::none_of(printable(input), [](char letter) { return letter == '\033'; }));
+}
+
+using Target = void (*)(std::string_view);
+
+Target chosen_target() {
+  constexpr std::pair<std::string_view, Target> kTargets[] = {
+      {"requirements", requirements}, {"profile", profile}, {"report", report},
+      {"endpoint", endpoint},         {"mad", mad_reply},   {"system_text", system_text}};
+  const char* wanted = secure_getenv("RDMASHIM_FUZZ");
+  for (const auto& [name, target] : kTargets) {
+    if (wanted != nullptr && name == wanted) return target;
+  }
+  std::abort();
+}
+
+}  // namespace
+}  // namespace rdmashim
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  static const rdmashim::Target target = rdmashim::chosen_target();
+  target({data, size});
+  return 0;
+}
