@@ -24,7 +24,7 @@ std::string value_text(const std::vector<Quantity>& values) {
   std::vector<std::string> parts;
   for (const auto& [member, value] : values) {
     const std::string number = value < 10 ? text("{}", value) : text("{:#x}", value);
-    parts.push_back(member.empty() ? number : member + "=" + number);
+    parts.push_back(member.empty() ? number : text("{}={}", member, number));
   }
   return join(parts, " ");
 }

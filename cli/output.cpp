@@ -14,7 +14,9 @@
 namespace rdmashim::cli {
 namespace {
 
-bool is_standard_output(const std::string& path) { return path.empty() || path == "-"; }
+bool is_standard_output(const std::string& path) {
+  return path.empty() || path == "-" || path == "/dev/stdout";
+}
 
 std::string_view setting(const char* variable) {
   const char* value = std::getenv(variable);
@@ -37,10 +39,14 @@ mode_t default_mode() {
 }
 
 // The temporary name starts with a dot and has no suffix, so that collectors which watch the folder skip it.
-bool replace(const std::string& path, mode_t mode, std::string_view content) {
+bool replace(const std::string& path, const struct stat* old, std::string_view content) {
   std::string temporary = path.substr(0, path.size() - base_name(path).size()) + ".rdmashim-XXXXXX";
   const Descriptor file(mkostemp(temporary.data(), O_CLOEXEC));
   if (!file) return false;
+  // Only root can give a file away, but anyone may keep a group of their own.
+  if (old != nullptr && fchown(file.get(), old->st_uid, old->st_gid) != 0)
+    std::ignore = fchown(file.get(), geteuid(), old->st_gid);
+  const mode_t mode = old != nullptr ? old->st_mode & 0777 : default_mode();
   if (fchmod(file.get(), mode) == 0 && write_all(file.get(), content) && fsync(file.get()) == 0 &&
       rename(temporary.c_str(), path.c_str()) == 0) {
     return true;
@@ -51,12 +57,16 @@ bool replace(const std::string& path, mode_t mode, std::string_view content) {
   return false;
 }
 
+bool names_a_descriptor(std::string_view path) {
+  return path == "/dev/stderr" || path.starts_with("/dev/fd/") || path.starts_with("/proc/self/fd/");
+}
+
 bool write_file(const std::string& path, std::string_view content) {
   struct stat old {};
-  if (stat(path.c_str(), &old) != 0) return replace(path, default_mode(), content);
-  if (S_ISREG(old.st_mode)) return replace(real_path(path), old.st_mode & 0777, content);
-  // A device or a pipe is written to, never replaced.
-  const Descriptor special(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  if (stat(path.c_str(), &old) != 0) return replace(path, nullptr, content);
+  if (S_ISREG(old.st_mode) && !names_a_descriptor(path)) return replace(real_path(path), &old, content);
+  // A device, a pipe or a descriptor is written to, never replaced.
+  const Descriptor special(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
   return special && write_all(special.get(), content);
 }
 

@@ -195,6 +195,8 @@ inline constexpr ReasonRow kRows[] = {
   // Posting.
   {"queue_full", retry, provider, "The work queue is full",
    "poll for completions, and post again; signal at least one request per queue's worth"},
+    {"batch_cut_short", limit, provider, "The queue filled in the middle of an emulated batch",
+   "poll for completions, and post only the requests that were not posted; keep count of the queue's room"},
   {"rate_paced", retry, application, "rate_limit.pace is holding the request back", "post again after the wait"},
   {"batch_too_large", limit, application, "The batch is longer than the whole queue",
    "post shorter batches, or create the QP with a larger max_send_wr"},

@@ -90,7 +90,10 @@ std::string KernelDevice::path(std::string_view attribute) const {
 
 bool KernelDevice::is_iwarp() const { return read_number(path("node_type")) == IBV_NODE_RNIC; }
 
-bool KernelDevice::is_gone() const { return !exists(node.empty() ? path("") : verbs_class() + node); }
+bool KernelDevice::is_gone() const {
+  const auto shown = read_file(node.empty() ? path("node_type") : verbs_class() + node + "/ibdev");
+  return !shown && (shown.error().code == ENOENT || shown.error().code == ENODEV);
+}
 
 std::optional<std::uint64_t> KernelDevice::driver_abi() const {
   return read_number(verbs_class() + node + "/abi_version");

@@ -52,7 +52,7 @@ class Judge {
   Judgement operator()(Condition condition) const { return judge(condition->find(*device_)); }
 
   Judgement operator()(Feature feature) const {
-    const Verdict* verdict = find_verdict(*device_, feature->id);
+    const Verdict* verdict = find_usable_verdict(*device_, feature->id);
     if (verdict == nullptr) return not_reported();
     Judgement line = judge(*verdict);
     if (line.outcome == Outcome::could_not_tell && verdict->likely && report_.level < feature->level)

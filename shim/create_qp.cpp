@@ -127,8 +127,8 @@ Result<> mend_lists(Device& device, const ibv_qp_init_attr_ex& request, Made& ma
   if ((operations_in(request) & ~EmulatedSq::operations_of(request.qp_type)) != 0) {
     return fail(cause()
                     .in("send_ops_flags")
-                    .fix("with flush or atomic write, ask for one SGE and no inline data; or upgrade to "
-                         "rdma-core 64 or later"));
+                    .fix("with flush or atomic write, ask for one SGE and no inline data; or forbid "
+                         "wr_api.emulate and set no lists; or upgrade to rdma-core 64 or later"));
   }
   made.native_ops = nullptr;
   return device.fall_back("wr_api.emulate", cause);
@@ -155,14 +155,14 @@ Result<> check_emulable(Device& device, const ibv_qp_init_attr_ex& request, cons
 }
 
 // Providers refuse the extended operations in different ways. That they were the cause shows when the rest
-// works.
-Result<Made> create(Device& device, const Request& request) {
+// works. The emulation is reached only through a handle.
+Result<Made> create(Device& device, const Request& request, bool with_handle) {
   RDMASHIM_CHECK(check_pointers(*request));
   RDMASHIM_CHECK(check_policy(device, *request));
   auto native = create_natively(device, request);
   if (native) {
     RDMASHIM_CHECK(check_truly_accepted(device, operations_in(*request)));
-    RDMASHIM_CHECK(mend_lists(device, *request, *native));
+    if (with_handle) RDMASHIM_CHECK(mend_lists(device, *request, *native));
     return std::move(*native);
   }
   const Refusal refusal = native.error();
@@ -176,6 +176,8 @@ Result<Made> create(Device& device, const Request& request) {
   auto plain = create_natively(device, classic);
   if (!plain) return fail(explain_qp(device, *classic, plain.error()));
   RDMASHIM_CHECK(check_emulable(device, *request, refusal));
+  if (!with_handle)
+    return fail(explain_lack(device, "qp.wr_api", refusal).fix("pass an rdmashim_sq, and post through it"));
   RDMASHIM_CHECK(
       device.fall_back("wr_api.emulate", [&] { return explain_lack(device, "qp.wr_api", refusal); }));
   return std::move(*plain);
@@ -223,7 +225,7 @@ ibv_qp* gate_of(Device& device, ibv_qp* qp) {
 Result<> create_with_handle(rdmashim_device& device, Request request, ibv_qp_cap* granted, ibv_qp** qp,
                             rdmashim_sq* sq) {
   RDMASHIM_TRY(made, create_within_limits(
-                         device, [&] { return create(device, request); },
+                         device, [&] { return create(device, request, sq != nullptr); },
                          [&](std::string_view field, std::uint32_t most) {
                            return lower_capacity(request->cap, field, most);
                          }));

@@ -64,7 +64,7 @@ rdmashim_status make_device(const rdmashim_options* given, std::size_t size, rdm
   return entry_without_device({RDMASHIM_NEED(device)}, [&]() -> Result<> {
     RDMASHIM_TRY(options, read_sized(given, size));
     RDMASHIM_TRY(log, Log::open(options));
-    const Result<> made = [&]() -> Result<> {
+    Result<> made = [&]() -> Result<> {
       RDMASHIM_TRY(policy, Policy::read(options));
       return open(policy, log);
     }();

@@ -199,6 +199,7 @@ rdmashim_status rdmashim_rereg_mr(rdmashim_device* device, ibv_mr** mr, int flag
                {{"mr", mr != nullptr ? *mr : nullptr},
                 RDMASHIM_NEED(region),
                 {"region->pd", region != nullptr ? region->pd : nullptr}},
+               // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): entry() has refused a null region.
                [&] { return reregister(*device, mr, flags, *region); });
 }
 

@@ -26,7 +26,7 @@ typedef void (*rdmashim_log_fn)(void* context, const rdmashim_log_entry* entry);
 /* Lists are names separated by commas or spaces; a misspelt one is an error. NULL is the empty list. */
 typedef struct rdmashim_options {
   const char* allow;   /* fallbacks that change meaning, in addition to those in RDMASHIM_ALLOW */
-  const char* forbid;  /* fallbacks never to take, in addition to those in RDMASHIM_FORBID; "all" for every one */
+  const char* forbid;  /* fallbacks never to take, or "all", in addition to those in RDMASHIM_FORBID */
   const char* without; /* features to treat as missing, in addition to those in RDMASHIM_WITHOUT */
   rdmashim_log_fn log;
   void* log_context;

@@ -124,7 +124,7 @@ static inline void rdmashim_wr_start(rdmashim_sq sq) { sq.private_wr->start(sq.p
 static inline void rdmashim_wr_abort(rdmashim_sq sq) { sq.private_wr->abort(sq.private_wr); }
 
 /* After a failure nothing was posted, with one exception. If an emulated queue fills in mid-batch, the error
- * is "queue_full" with the field "requests", and `allowed` says how many from the front were posted. */
+ * is "batch_cut_short" with the field "requests", and `allowed` says how many from the front were posted. */
 static inline rdmashim_status rdmashim_wr_complete(rdmashim_sq sq) {
   return rdmashim_batch_outcome(&sq, sq.private_wr->complete(sq.private_wr));
 }

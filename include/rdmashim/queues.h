@@ -41,8 +41,9 @@ RDMASHIM_API rdmashim_status rdmashim_create_qp_ex_sized(rdmashim_device* device
                                                          struct ibv_qp_init_attr_ex* attr, size_t size,
                                                          struct ibv_qp** qp, rdmashim_sq* sq);
 
-/* Gives the provider's QP, and the handle for posting to it; `sq` may be NULL. attr->cap becomes what was
- * granted. With a handle, destroy the QP with rdmashim_destroy_qp(). Fallbacks: wr_api.emulate, limits.clamp.
+/* Gives the provider's QP, and the handle for posting to it; `sq` may be NULL, and then nothing is emulated.
+ * attr->cap becomes what was granted. With a handle, destroy the QP with rdmashim_destroy_qp(). Fallbacks:
+ * wr_api.emulate, limits.clamp.
  */
 static inline rdmashim_status rdmashim_create_qp_ex(rdmashim_device* device, struct ibv_qp_init_attr_ex* attr,
                                                     struct ibv_qp** qp, rdmashim_sq* sq) {

@@ -2,8 +2,8 @@
 // describe each call. Header-only, and it throws only from Expected::value().
 #pragma once
 
-#include <rdmashim/mad.hpp>
 #include <rdmashim/check.hpp>
+#include <rdmashim/mad.hpp>
 #include <rdmashim/objects.hpp>
 #include <vector>
 

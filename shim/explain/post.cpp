@@ -247,8 +247,12 @@ Error explain_emulated_batch(Device& device, ibv_qp& qp, const BatchFault& fault
     error.message += "; nothing was posted";
     return error;
   }
+  // A caller that is told to retry would post the first requests twice.
   Error error = refusal.code == ENOMEM
-                    ? Error("queue_full", "the send queue is full").from(refusal)
+
+                    ? Error(fault.index == 0 ? Reason("queue_full") : Reason("batch_cut_short"),
+                            "the send queue is full")
+                          .from(refusal)
                     : otherwise(device, &qp, IBV_QPS_RTS, refusal, "each request, and the QP's state");
   error.message += text("; {} of the batch's {} requests were posted", fault.index, fault.asked);
   return std::move(error).in("requests", fault.asked, fault.index);

@@ -47,6 +47,12 @@ auto forward(const NativeCall<Signature>& verb, Call call, Args... args) {
       [&](Attached& record, auto... output) { return call(&record.device, real(args)..., output...); });
 }
 
+// A verb that makes nothing has no output.
+template <class Outcome, class... Output>
+void deliver([[maybe_unused]] const Outcome& outcome, Output*... output) {
+  ((*output = *outcome), ...);
+}
+
 // For a verb with no fallback: a failure is only explained.
 template <class Signature, class... Args>
 auto observe(const NativeCall<Signature>& verb, std::optional<Feature> feature, Args... args) {
@@ -59,7 +65,7 @@ auto observe(const NativeCall<Signature>& verb, std::optional<Feature> feature, 
           if (!outcome)
             return fail(feature ? explain_feature(device, *feature, outcome.error())
                                 : explain_common(device, outcome.error()));
-          if constexpr (sizeof...(output) != 0) *first(output...) = *outcome;
+          deliver(outcome, output...);
           return {};
         });
       });

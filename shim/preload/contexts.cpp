@@ -79,7 +79,7 @@ void detach(ibv_context* context) {
 
 void note_qp(Attached& record, ibv_qp* qp) {
   const std::scoped_lock lock(record.mutex);
-  record.qps.insert_or_assign(qp->qp_num, qp);
+  record.qps.insert_or_assign(qp->qp_num, KnownQp{qp});
 }
 
 void forget_qp(const ibv_qp& qp) {

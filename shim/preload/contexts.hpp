@@ -8,6 +8,11 @@
 
 namespace rdmashim::preload {
 
+struct KnownQp {
+  ibv_qp* qp;
+  std::optional<ibv_qp_cap> cap;  // once a post has failed
+};
+
 struct Attached {
   Attached(ibv_context* context, const Policy& policy, const Log& log);
 
@@ -18,7 +23,7 @@ struct Attached {
 
   // To explain a failed completion, which names its QP only by number.
   std::mutex mutex;
-  std::unordered_map<std::uint32_t, ibv_qp*> qps;
+  std::unordered_map<std::uint32_t, KnownQp> qps;
 };
 
 // Puts the hooks in the context's slots. With a bad setting, it says so and leaves the context alone.

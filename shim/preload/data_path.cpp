@@ -66,14 +66,17 @@ void tell(const ibv_context* context, Explain explain) {
   errno = left;
 }
 
-SendQueue send_queue_of(ibv_qp* qp) {
-  const ibv_qp_cap cap = capacities_of(qp);
-  return {qp, cap.max_send_sge, cap.max_inline_data};
+// Some programs spin on a full queue, so the kernel is asked only once.
+SendQueue send_queue_of(Attached& record, ibv_qp* qp) {
+  const std::scoped_lock lock(record.mutex);
+  KnownQp& known = record.qps.try_emplace(qp->qp_num, KnownQp{qp}).first->second;
+  if (!known.cap) known.cap = capacities_of(qp);
+  return {qp, known.cap->max_send_sge, known.cap->max_inline_data};
 }
 
 [[gnu::cold, gnu::noinline]] int failed(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad, int code) {
   tell(qp->context, [&](Attached& record) {
-    return explain_send(record.device, send_queue_of(qp), chain, bad != nullptr ? *bad : nullptr,
+    return explain_send(record.device, send_queue_of(record, qp), chain, bad != nullptr ? *bad : nullptr,
                         refusal_of("ibv_post_send", code));
   });
   return code;
@@ -97,15 +100,17 @@ SendQueue send_queue_of(ibv_qp* qp) {
 
 [[gnu::cold, gnu::noinline]] int failed(rdmashim_wr_ops* ops, int code) {
   const bool emulated = is_stand_in(&ops->base);
+  const BatchFault& fault = EmulatedSq::last_fault();
   // What the provider refused has been told by the hook on ibv_post_send.
-  if (emulated && EmulatedSq::last_fault().kind == BatchFault::Kind::provider) return code;
+  const bool by_provider = emulated && fault.kind == BatchFault::Kind::provider;
+  if (by_provider && fault.index == 0) return code;
   tell(ops->base.context, [&](Attached& record) {
     const Refusal refusal = refusal_of("ibv_wr_complete", code);
-    return emulated
-               ? explain_emulated_batch(record.device, *real(&ops->base), EmulatedSq::last_fault(), refusal)
-               : explain_native_batch(record.device, send_queue_of(&ops->base), refusal);
+    return emulated ? explain_emulated_batch(record.device, *real(&ops->base), fault, refusal)
+                    : explain_native_batch(record.device, send_queue_of(record, &ops->base), refusal);
   });
-  return code;
+  // Programs answer ENOMEM by posting the batch again, which would repeat the requests that were taken.
+  return by_provider ? EIO : code;
 }
 
 void tell_completion(const ibv_context* context, ibv_wc_status status,
@@ -115,7 +120,7 @@ void tell_completion(const ibv_context* context, ibv_wc_status status,
     // The lock keeps the QP from being destroyed while it is queried.
     const std::scoped_lock lock(record.mutex);
     const auto known = qp_number ? record.qps.find(*qp_number) : record.qps.end();
-    ibv_qp* qp = known != record.qps.end() ? known->second : nullptr;
+    ibv_qp* qp = known != record.qps.end() ? known->second.qp : nullptr;
     return explain_completion(status, RDMASHIM_OPCODE_UNKNOWN, completion_facts(record.device, status, qp));
   });
 }

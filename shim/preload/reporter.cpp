@@ -20,11 +20,14 @@ std::string identity_of(const Error& error) {
 }
 
 bool is_from_data_path(const Error& error) {
-  return error.call.starts_with("ibv_post_") || error.call.starts_with("ibv_wr_") || error.call.starts_with("completion");
+  return error.call.starts_with("ibv_post_") || error.call.starts_with("ibv_wr_") ||
+         error.call.starts_with("completion");
 }
 
 // librdmacm, NCCL and UCX ask this of every QP, and go on without it.
-bool is_only_a_question(const Error& error) { return error.call.ends_with("_ece") && error.error_class() == ErrorClass::unsupported; }
+bool is_only_a_question(const Error& error) {
+  return error.call.ends_with("_ece") && error.error_class() == ErrorClass::unsupported;
+}
 
 class Reporter {
  public:
@@ -35,7 +38,8 @@ class Reporter {
   }
 
   void add(const Error& error, std::string_view fallback, bool from_hook) {
-    // Requests are flushed whenever a connection is closed. Where a failure caused it, that one has been told.
+    // Requests are flushed whenever a connection is closed. Where a failure caused it, that one has been
+    // told.
     if (error.reason == "request_flushed" || (fallback.empty() && is_only_a_question(error))) return;
     const std::scoped_lock lock(mutex_);
     if (!fallback.empty()) return sinks_.to_file(error, fallback);
@@ -53,10 +57,11 @@ class Reporter {
     if (auto chosen = LogTargets::from_environment()) sinks_ = std::move(*chosen);
     const char* quiet = secure_getenv("RDMASHIM_QUIET");
     quiet_ = quiet != nullptr && std::string_view(quiet) == "1";
-    pthread_atfork([] { get().mutex_.lock(); }, [] { get().mutex_.unlock(); }, [] {
-      get().seen_.clear();  // They were the parent's.
-      get().mutex_.unlock();
-    });
+    pthread_atfork([] { get().mutex_.lock(); }, [] { get().mutex_.unlock(); },
+                   [] {
+                     get().seen_.clear();  // They were the parent's.
+                     get().mutex_.unlock();
+                   });
     std::atexit([] { get().summarise(); });
   }
 
@@ -66,7 +71,9 @@ class Reporter {
       const auto& [error, count] = repeats;
       if (count == 1) continue;
       sinks_.to_file(error, "", count);
-      if (!quiet_) write_to_stderr(printable(text("{} times in all: {} on {} [{}]", count, error.call, error.device, error.reason->id)));
+      if (!quiet_)
+        write_to_stderr(printable(
+            text("{} times in all: {} on {} [{}]", count, error.call, error.device, error.reason->id)));
     }
   }
 

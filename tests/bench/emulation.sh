@@ -1,9 +1,10 @@
 #!/bin/bash
-# Emulated batches and extended polling, beside rxe's native versions, in the 6.1 guest.
+# Emulated batches and extended polling, beside rxe's native versions, in the 6.1 guest. Those of rdma-core 44 are
+# faulty, so the library would not use them.
 set -euo pipefail
 
 script=$(realpath "$0")
-[[ -v RDMASHIM_CELL_KERNEL ]] || exec "${script%/*}/../../ci/matrix" --kernel 6.1 -- "$script"
+[[ -v RDMASHIM_CELL_KERNEL ]] || exec "${script%/*}/../../ci/matrix" --kernel 6.1 --rdma-core newest -- "$script"
 
 program=$RDMASHIM_BUILD/bin/bench_on_device
 scratch=$(mktemp -d)

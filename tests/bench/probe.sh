@@ -53,6 +53,12 @@ peak_memory() {
 }
 
 echo "kernel $(uname -r), rdma-core $RDMASHIM_CELL_RDMA_CORE; median of $rounds medians of $runs_per_round runs"
-compare 'rdmashim probe' 'ucx_info -d' 3
-compare 'rdmashim probe --level kernel' 'ibv_devinfo -v' 2
+# QEMU translates a program afresh each time it is loaded at a new address, a cost that no real machine has.
+for randomise in 2 0; do
+  echo "$randomise" >/proc/sys/kernel/randomize_va_space
+  echo "randomize_va_space = $randomise"
+  compare 'rdmashim probe' 'ucx_info -d' 3
+  compare 'rdmashim probe --level kernel' 'ibv_devinfo -v' 2
+done
+
 peak_memory

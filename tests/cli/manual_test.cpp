@@ -13,11 +13,13 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using Words = std::vector<std::string>;
 
+const std::string kPackaging = RDMASHIM_SOURCE_DIR "/packaging/";
+
 // What bash would offer after these words, the last of which is being typed.
 Words completions(const Words& typed, const Words& environment = {}) {
   Words argv{"bash", "-c", R"(source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
 _rdmashim "$1" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}")",
-             RDMASHIM_SOURCE_DIR "/packaging/rdmashim.bash", built("rdmashim")};
+             kPackaging + "rdmashim.bash", built("rdmashim")};
   argv.insert(argv.end(), typed.begin(), typed.end());
   const std::string offered = run({argv, environment}).out;
   const auto words = split(offered, " \n");
@@ -36,8 +38,8 @@ TEST(Completion, OffersCommandsOptionsAndValues) {
 }
 
 TEST(ManPage, HasEveryCommandAndOptionAndFormatsCleanly) {
-  const Output page = run({{"groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rHY=0",
-                            RDMASHIM_SOURCE_DIR "/packaging/rdmashim.1"}});
+  const Output page =
+      run({{"groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rHY=0", kPackaging + "rdmashim.1"}});
   ASSERT_EQ(page.status, 0);
   EXPECT_THAT(page.err, IsEmpty());
   const Words commands = completions({""});

@@ -46,7 +46,7 @@ std::string extended(const FakeHost& host, const std::string& variable, const st
                      const std::string& after = "") {
   for (const std::string& setting : host.environment()) {
     if (setting.starts_with(variable + "="))
-      return variable + "=" + before + setting.substr(variable.size() + 1) + after;
+      return std::string(setting).insert(variable.size() + 1, before).append(after);
   }
   throw std::logic_error("the host sets no " + variable);
 }
@@ -130,6 +130,12 @@ TEST(Run, ARefusedBatchIsExplainedOnceWhetherNativeOrEmulated) {
     EXPECT_EQ(shimmed.out, "refused 1\n");
     EXPECT_EQ(count(shimmed.err, "rdmashim: ibv_wr_complete"), 1U) << shimmed.err;
   }
+}
+
+TEST(Run, ABatchThatWasPartlyPostedIsNotOfferedForRetry) {
+  const Output shimmed = FakeHost(rxe_with(28)).run(under({}, scene("overflow")));
+  EXPECT_EQ(shimmed.out, "EIO\n");
+  EXPECT_THAT(shimmed.err, HasSubstr("batch_cut_short"));
 }
 
 TEST(Run, ForbiddingFallbacksShowsTheBareHost) {

@@ -171,7 +171,7 @@ TEST_F(Check, ReadsAProfileAsPeopleWriteIt) {
 }
 
 TEST_F(Check, TheProfileInTheManualWorksAndItsForbidCounts) {
-  report_ = real("rxe-7.3");
+  report_ = with_sound_paging();
   feature(report_, "qp.wr_api") = {{"state", "unsupported"}};
   const std::string profile = write("p.toml", recipe("Profiles"));
   EXPECT_EQ(check("qp.ece", 0, {"--profile", profile})["outcome"], "fallback");

@@ -20,7 +20,7 @@ constexpr const char* kHelpers = R"js(
 class Page : public Workbench {
  protected:
   Page() {
-    hosts_ = {real("rxe-6.1", "n1"), real("rxe-6.1", "n2"), real("rxe-7.3", "n10"), real("siw-6.1", "iw")};
+    hosts_ = {real("rxe-6.1", "n1"), real("rxe-6.1", "n2"), with_sound_paging("n10"), real("siw-6.1", "iw")};
   }
 
   std::string page(Strings more = {}, const std::string& input = "") const {

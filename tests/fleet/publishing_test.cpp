@@ -190,6 +190,29 @@ TEST_F(Publishing, ThePlaybookMakesFactsAndCollectsTheReports) {
   EXPECT_EQ(answer({"fleet", "reports", "--require", "mr.odp"}, 0)["hosts"], 1);
 }
 
+TEST_F(Publishing, OutputToADescriptorKeepsWhatItsFileHolds) {
+  write("all", "first\n");
+  shell(
+      "rdmashim probe --format json --output /dev/stdout >>all; rdmashim probe --format json --output "
+      "/dev/fd/3 3>>all");
+  EXPECT_THAT(lines_of(contents(folder_ / "all")),
+              ElementsAre("first", HasSubstr("schema"), HasSubstr("schema")));
+}
+
+TEST_F(Publishing, AReplacedFileKeepsItsOwner) {
+  const std::string file = write("owned", "old");
+  if (chown(file.c_str(), 65534, 65534) != 0) GTEST_SKIP() << "only root can give a file away";
+  shell("rdmashim probe --output owned");
+  EXPECT_EQ(tool({"stat", "-c", "%u:%g", file}).out, "65534:65534\n");
+  EXPECT_NE(contents(file), "old");
+}
+
+TEST_F(Publishing, PagingThatTrafficShowedToBeFaultyIsNeitherMetNorPublished) {
+  const Json report = real("rxe-7.3");
+  EXPECT_EQ(cli({"check", "--report", save(report), "--require", "mr.odp"}).status, 1);
+  EXPECT_THAT(lines_of(convert(report, "slurm")), AllOf(Contains("mr.basic"), Not(Contains("mr.odp"))));
+}
+
 TEST_F(Publishing, OutputIsWrittenUnderANameThatNoCollectorReadsAndThenMoved) {
   write("out/rdmashim.prom", "old");
   const int watch = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);

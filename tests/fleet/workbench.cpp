@@ -31,6 +31,12 @@ Json real(const std::string& name, const std::string& host) {
   return report;
 }
 
+Json with_sound_paging(const std::string& host) {
+  Json report = real("rxe-7.3", host);
+  feature(report, "op.odp_write") = {{"state", "supported"}};
+  return report;
+}
+
 Json& feature(Json& report, const std::string& id, std::size_t device) {
   return report["devices"][device]["features"][id];
 }

@@ -27,6 +27,9 @@ std::string fixture(const std::string& name);
 // That report, under another host name.
 Json real(const std::string& name, const std::string& host = "n1");
 
+// That of 7.3, with its fault in on-demand paging mended.
+Json with_sound_paging(const std::string& host = "n1");
+
 Json& feature(Json& report, const std::string& id, std::size_t device = 0);
 Json& limit(Json& report, const std::string& name, std::size_t device = 0);
 // Adds a copy of the first device.

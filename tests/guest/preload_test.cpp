@@ -47,6 +47,23 @@ void expect_passes(const Output& output, bool passes = true) {
   }
 }
 
+TEST(Preload, LeavesARenamedCopyOfLibibverbsWorking) {
+  if (cell().rdma_core != 44) GTEST_SKIP() << "it copies the host's own release";
+  const std::string script = R"sh(
+    cd "$(mktemp -d)"
+    copy() { LC_ALL=C sed 's/libibverbs[.]so[.]1/libibverbs.so.9/g' "$1" >"$2"; chmod +x "$2"; }
+    copy /usr/lib/*-linux-*/libibverbs.so.1 libibverbs.so.9
+    copy /usr/lib/*-linux-*/libibverbs/lib"$RDMASHIM_CELL_DRIVER"-rdmav34.so provider-rdmav34.so
+    copy /usr/bin/ibv_devices devices
+    LD_LIBRARY_PATH=$PWD RDMAV_DRIVERS=$PWD/provider )sh" +
+                             kRun + "-- ./devices";
+  const Output output = run({.argv = {"sh", "-ec", script}, .before_exec = [] {
+                               enter_private_mounts();
+                               cover_with_empty_folder("/etc/libibverbs.d");
+                             }});
+  EXPECT_THAT(output.out, HasSubstr(cell().device)) << output.err;
+}
+
 TEST(Preload, GivesPingpongTheNewerPostingCalls) {
   expect_passes(pingpong("", "-N"), has_extended_posting());
   expect_passes(pingpong(kRun + "-- ", "-N"), connects_by_hand());

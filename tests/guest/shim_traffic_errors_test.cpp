@@ -117,7 +117,9 @@ TEST(ShimPostBatch, AnEmulatedOneThatFillsTheQueueSaysHowManyWerePosted) {
   ASSERT_TRUE(succeeds(post(3)));
   const Expected<> posted = post(depth);
   ASSERT_FALSE(posted);
-  EXPECT_TRUE(fails(posted, {"queue_full", kProvider, ENOMEM, "requests", depth, depth - 3}));
+  EXPECT_TRUE(fails(posted, {"batch_cut_short", kProvider, ENOMEM, "requests", depth, depth - 3}));
+  EXPECT_NE(posted.error().status, RDMASHIM_ERR_RETRY);
+  EXPECT_TRUE(fails(post(1), {"queue_full", kProvider, ENOMEM, "requests", 1, 0}));
 }
 
 TEST_F(ShimPost, AnSrqNamesItsOwnLimits) {

@@ -218,6 +218,20 @@ void batch(Stage& stage) {
   std::printf("refused %d\n", ibv_wr_complete(qp) != 0);
 }
 
+// Nothing polls, so the second batch finds room for only some of its requests.
+void overflow(Stage& stage) {
+  stage.create(IBV_QP_EX_WITH_RDMA_WRITE);
+  ibv_qp_ex* qp = must(ibv_qp_to_qp_ex(stage.qp), "qp_ex");
+  stage.connect();
+  int code = 0;
+  for (int round = 0; code == 0 && round < 1000; ++round) {
+    ibv_wr_start(qp);
+    for (int request = 0; request < 3; ++request) ibv_wr_rdma_write(qp, stage.mr->rkey, stage.word(1).addr);
+    code = ibv_wr_complete(qp);
+  }
+  std::printf("%s\n", code == EIO ? "EIO" : "another code");
+}
+
 // For counting instructions: each of the four hooked calls succeeds exactly this often.
 void loop(Stage& stage) {
   constexpr int kRounds = 1000;
@@ -293,9 +307,8 @@ void linked(Stage& stage) {
 
 int main(int argc, char** argv) {
   const std::map<std::string_view, void (*)(Stage&)> scenes{
-      {"healthy", healthy}, {"failures", failures},         {"extended", extended},
-      {"batch", batch},     {"capabilities", capabilities}, {"family", family},
-      {"loop", loop},
+      {"healthy", healthy},   {"failures", failures},         {"extended", extended}, {"batch", batch},
+      {"overflow", overflow}, {"capabilities", capabilities}, {"family", family},     {"loop", loop},
 #ifdef WITH_RDMASHIM
       {"linked", linked},
 #endif

@@ -208,9 +208,17 @@ TEST(EmulatedBatch, AQueueThatFillsMidwaySaysHowManyWerePosted) {
   Rig rig(old_host());
   const rdmashim_sq sq = rig.pair(kRcOperations).sender.sq;
   ASSERT_OK(post_writes(rig, sq, 5));
-  EXPECT_FAILS(post_writes(rig, sq, 6), "queue_full", "requests 6 3");
+  EXPECT_FAILS(post_writes(rig, sq, 6), "batch_cut_short", "requests 6 3");
   EXPECT_THAT(ids_of(rig.completions()), ElementsAre(0, 1, 2, 3, 4, 0, 1, 2));
   EXPECT_OK(post_writes(rig, sq, 3));
+}
+
+TEST(EmulatedBatch, IsRefusedToACallerThatTakesNoHandle) {
+  Rig rig(old_host());
+  ibv_qp_init_attr_ex request = rig.request(IBV_QPT_RC, kRcOperations);
+  ibv_qp* qp = nullptr;
+  EXPECT_EQ(rdmashim_create_qp_ex(rig.device, &request, &qp, nullptr), RDMASHIM_ERR_UNSUPPORTED);
+  EXPECT_THAT(rdmashim_last_error()->remedy, testing::HasSubstr("rdmashim_sq"));
 }
 
 TEST(EmulatedBatch, ADatagramNeedsItsDestination) {

@@ -1,10 +1,12 @@
 // One stub for each interposed symbol, which passes its registers on to librdmashim.
 #include <dlfcn.h>
+#include <link.h>
 
 #include <atomic>
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
 #include <iterator>
 
 #include "shim/preload/interposer/interposer.hpp"
@@ -37,11 +39,35 @@ Word missing(Word, Word, Word, Word, Word, Word) {
   return 0;
 }
 
+void* defined_in(const char* file, std::size_t symbol) {
+  void* library = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return nullptr;
+  void* function = real_dlvsym()(library, kSymbols[symbol].name, kSymbols[symbol].version);
+  dlclose(library);
+  return function;
+}
+
+// Python wheels bundle a renamed libibverbs. The stubs take its callers too, and must hand them back.
+void* bundled(std::size_t symbol) {
+  const char* file = nullptr;
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, std::size_t, void* found) {
+        const char* slash = std::strrchr(object->dlpi_name, '/');
+        if (slash == nullptr || std::strstr(slash, "ibverbs") == nullptr) return 0;
+        *static_cast<const char**>(found) = object->dlpi_name;
+        return 1;
+      },
+      static_cast<void*>(&file));
+  return file != nullptr ? defined_in(file, symbol) : nullptr;
+}
+
 [[gnu::cold]] Verb resolve(std::size_t symbol) {
   const int callers_errno = errno;
   void* target = native(symbol);
   const Hook hook = target != nullptr ? load_shim() : nullptr;
   if (void* shimmed = hook != nullptr ? hook(kSymbols[symbol].name) : nullptr) target = shimmed;
+  if (target == nullptr) target = bundled(symbol);
+
   errno = callers_errno;
   if (target == nullptr) return missing;
   targets[symbol].store(reinterpret_cast<Verb>(target), std::memory_order_release);
@@ -71,12 +97,6 @@ void* exported(std::size_t symbol) {
   return reinterpret_cast<void*>(kStubs[symbol]);
 }
 
-void* native(std::size_t symbol) {
-  void* library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return nullptr;
-  void* function = real_dlvsym()(library, kSymbols[symbol].name, kSymbols[symbol].version);
-  dlclose(library);
-  return function;
-}
+void* native(std::size_t symbol) { return defined_in("libibverbs.so.1", symbol); }
 
 }  // namespace rdmashim::preload
