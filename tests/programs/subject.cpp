@@ -149,7 +149,7 @@ void failures(Stage& stage) {
   for (int i = 0; i < 3; ++i)
     show("huge cq", [&] { return ibv_create_cq(stage.context, (1 << 30) + i, nullptr, nullptr, 0); });
   show("remote write alone",
-       [&] { return ibv_reg_mr(stage.pd, stage.words.data(), 8, IBV_ACCESS_REMOTE_WRITE); });
+       [&] { return ibv_reg_mr(stage.pd, stage.words.data(), 8, unsigned{IBV_ACCESS_REMOTE_WRITE}); });
   ibv_xrcd_init_attr domain{
       .comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, .fd = -1, .oflags = 0100};
   show("xrcd", [&] { return ibv_open_xrcd(stage.context, &domain); });
