@@ -149,10 +149,14 @@ TEST(Limits, ARegionSizeOfAllOnesIsUnstatedAndHasNoValue) {
   EXPECT_FALSE(limit.contains("value"));
 }
 
-TEST(Limits, RootCanRegisterAtMostPhysicalMemory) {
+TEST(Limits, RootCanRegisterAtMostPhysicalMemoryOrOnSiwItsMemlock) {
   const Json& limit = report_at("objects").device().at("limits").at("max_registrable");
   EXPECT_EQ(limit.at("source"), "computed");
-  EXPECT_EQ(limit.at("value"), sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  rlimit memlock{};
+  ASSERT_EQ(getrlimit(RLIMIT_MEMLOCK, &memlock), 0);
+  EXPECT_EQ(limit.at("value"), cell().siw()
+                                   ? memlock.rlim_cur
+                                   : static_cast<rlim_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)));
 }
 
 void become_user_with_little_lockable_memory() {
@@ -224,9 +228,10 @@ Json gids_of(const Device& device) {
     Json entry = {{"index", index},
                   {"gid", inet_ntop(AF_INET6, gid.raw, text, sizeof text)},
                   {"type", cell().rxe() ? "roce_v2" : "iwarp"}};
-    const std::string netdev = first_line("/sys/class/infiniband/" + cell().device +
-                                          "/ports/1/gid_attrs/ndevs/" + std::to_string(index));
-    if (!netdev.empty()) entry["netdev"] = netdev;
+    // sysfs names no interface for siw.
+    entry["netdev"] = cell().siw() ? cell().netdev
+                                   : first_line("/sys/class/infiniband/" + cell().device +
+                                                "/ports/1/gid_attrs/ndevs/" + std::to_string(index));
     gids.push_back(entry);
   }
   return gids;

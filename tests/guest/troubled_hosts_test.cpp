@@ -9,6 +9,7 @@
 #include "tests/guest/device.hpp"
 #include "tests/guest/isolation.hpp"
 #include "tests/guest/report.hpp"
+#include "tests/support/reasons.hpp"
 
 namespace rdmashim::test {
 namespace {
@@ -122,6 +123,19 @@ TEST(BareHost, WithNoRdmaModulesGetsAReportThatSaysSo) {
   });
   EXPECT_THAT(report.json.at("devices"), IsEmpty());
   expect_finding(report, "rdma_modules_missing");
+}
+
+TEST(BareHost, WithNoLibrdmacmCannotTellWhetherIwarpMovesData) {
+  if (!cell().siw()) GTEST_SKIP() << "only iWARP connects through librdmacm";
+  Dl_info library{};
+  ASSERT_NE(dladdr(dlsym(RTLD_DEFAULT, "rdma_create_id"), &library), 0);
+  const Report report = probe({"--level", "traffic"}, [&] {
+    enter_private_mounts();
+    cover_with("/dev/null", library.dli_fname);
+  });
+  ASSERT_EQ(report.feature("op.send").at("reason"), "rdmacm_missing");
+  provoked("rdmacm_missing");
+  expect_no_verdict_changed(report.device(), "traffic");
 }
 
 TEST(BareHost, WithNoLibibverbsStillGetsTheKernelsAnswers) {
