@@ -18,3 +18,8 @@ rdmashim_layer(probes STATIC)
 target_include_directories(rdmashim_probes SYSTEM PRIVATE ${RDMASHIM_RAPIDJSON_INCLUDE_DIR} ${RDMASHIM_TOML_INCLUDE_DIR})
 set_source_files_properties(profile.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(rdmashim_probes PUBLIC rdmashim_compat)
+
+# RapidJSON 1.1 measures its empty stack by adding to a null pointer.
+if(RDMASHIM_SANITIZE)
+  set_source_files_properties(report_reader.cpp json_writer.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=pointer-overflow)
+endif()

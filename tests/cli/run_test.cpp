@@ -221,7 +221,11 @@ TEST(Run, ALibraryLoadedAfterThePreloadGetsItsOwnNextDefinition) {
       {extended(host, "LD_PRELOAD", "",
                 ":" RDMASHIM_LIB_DIR "/librdmashim-preload.so:" RDMASHIM_LIB_DIR "/libinterposer.so")});
   EXPECT_EQ(output.status, 0);
-  EXPECT_EQ(count(output.out, "interposer: getpagesize"), 1U);
+  // A sanitizer makes a call of its own.
+  const Output bare = host.run({built("loader"), "stay-away"},
+                               {extended(host, "LD_PRELOAD", "", ":" RDMASHIM_LIB_DIR "/libinterposer.so")});
+  EXPECT_GE(count(bare.out, "interposer: getpagesize"), 1U);
+  EXPECT_EQ(count(output.out, "interposer: getpagesize"), count(bare.out, "interposer: getpagesize"));
 }
 
 TEST(Run, AnEmptyDeviceListIsExplained) {

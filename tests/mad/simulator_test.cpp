@@ -114,6 +114,10 @@ TEST_F(Ibsim, TheExampleReadsASwitchAndDecodesAnAdaptersRefusal) {
 }
 
 TEST_F(Ibsim, TheProbeFindsAbi5AndSubnetManagementButNoRegister2) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the probe forks beside the simulator's thread, which the sanitizer does not make safe";
+#endif
+
   const test::Output output = run_on("client", {test::built("rdmashim"), "probe", "--format", "json"});
   const Json features = Json::parse(output.out).at("devices").at(0).at("features");
   EXPECT_EQ(features.at("umad.abi").at("value"), 5);

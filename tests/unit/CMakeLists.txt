@@ -8,4 +8,5 @@ target_compile_definitions(unit_tests PRIVATE RDMASHIM_SANITIZED=${sanitized}
 rdmashim_unoptimised(unit_tests)
 add_dependencies(unit_tests rdmashim_cli examples)
 add_dependencies(host_tests unit_tests)
-gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+# The address sanitizer trips over a cancelled thread's stale stack when it takes down its own signal stack.
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120 ENVIRONMENT ASAN_OPTIONS=use_sigaltstack=0)

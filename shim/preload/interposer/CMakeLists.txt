@@ -6,7 +6,6 @@ target_compile_options(rdmashim_preload PRIVATE -O2 -fno-exceptions -fno-sanitiz
 target_link_libraries(rdmashim_preload PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(rdmashim_preload PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(rdmashim_preload PROPERTIES OUTPUT_NAME rdmashim-preload LINKER_LANGUAGE C CXX_VISIBILITY_PRESET hidden
-                      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN"
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 add_dependencies(rdmashim_preload rdmashim)
 install(TARGETS rdmashim_preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <climits>
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
@@ -24,8 +25,21 @@ std::atomic<Verb> targets[std::size(kSymbols)];
 
 using Hook = decltype(&rdmashim_preload_hook);
 
+// The program's own copy, or else the one beside this file. A run path would be lost to a sanitizer's dlopen.
+void* open_shim() {
+  if (void* loaded = dlopen("librdmashim.so.0", RTLD_LAZY | RTLD_NOLOAD)) return loaded;
+  Dl_info self{};
+  dladdr(static_cast<void*>(targets), &self);
+  void* own = dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  char path[PATH_MAX + 32] = "";
+  if (own == nullptr || dlinfo(own, RTLD_DI_ORIGIN, path) != 0) return nullptr;
+  const std::size_t length = std::strlen(path);
+  std::snprintf(path + length, sizeof path - length, "/librdmashim.so.0");
+  return dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+}
+
 Hook load_shim() {
-  void* shim = dlopen("librdmashim.so.0", RTLD_LAZY | RTLD_LOCAL);
+  void* shim = open_shim();
   void* hook = shim != nullptr ? real_dlvsym()(shim, "rdmashim_preload_hook", "RDMASHIM_PRIVATE") : nullptr;
   static std::atomic<bool> told;
   if (hook == nullptr && !told.exchange(true))

@@ -3,12 +3,12 @@
 // The C library takes RTLD_NEXT and RTLD_DEFAULT relative to its return address. So both functions end in a
 // tail call, which leaves the program's own address there, and this file is always compiled with
 // optimisation. Allocators and sanitizers call dlsym before they are ready, so nothing on that path
-// allocates.
+// allocates, or calls the C library, whose functions a sanitizer replaces.
 #include <dlfcn.h>
 #include <link.h>
 
 #include <atomic>
-#include <cstring>
+
 #include <iterator>
 
 #include "shim/preload/interposer/interposer.hpp"
@@ -17,6 +17,13 @@ namespace rdmashim::preload {
 namespace {
 
 using Dlsym = void* (*)(void* handle, const char* name);
+
+bool same(const char* left, const char* right) {
+  for (; *left == *right; ++left, ++right) {
+    if (*left == '\0') return true;
+  }
+  return false;
+}
 
 template <class T>
 const T* table_of(const link_map& object, ElfW(Sxword) tag) {
@@ -41,7 +48,7 @@ void* find_in(const link_map& object, const char* name) {
   const std::uint32_t* buckets = hashes + 4 + hashes[2] * (sizeof(ElfW(Addr)) / sizeof *hashes);
   const std::uint32_t* chain = buckets + hashes[0];
   for (std::uint32_t index = buckets[hash % hashes[0]]; index >= hashes[1]; ++index) {
-    if (std::strcmp(names + symbols[index].st_name, name) == 0)
+    if (same(names + symbols[index].st_name, name))
       return reinterpret_cast<void*>(object.l_addr + symbols[index].st_value);
     if ((chain[index - hashes[1]] & 1) != 0) break;
   }
@@ -69,9 +76,8 @@ Dlsym real_dlsym() {
 constexpr std::size_t kNotInterposed = std::size(kSymbols);
 
 std::size_t index_of(const char* name) {
-  if (std::strncmp(name, "ibv_", 4) != 0) return kNotInterposed;
   std::size_t symbol = 0;
-  while (symbol < kNotInterposed && std::strcmp(name, kSymbols[symbol].name) != 0) ++symbol;
+  while (symbol < kNotInterposed && !same(name, kSymbols[symbol].name)) ++symbol;
   return symbol;
 }
 
