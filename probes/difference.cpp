@@ -85,7 +85,7 @@ class Comparison {
     const auto missing = [](const Trait& other) {
       return Trait{other.name, std::string(kNotReported), Tone::doubtful};
     };
-    std::map<std::string_view, const Trait*> unmatched;
+    std::multimap<std::string_view, const Trait*> unmatched;
     for (const Trait& trait : after) unmatched.emplace(trait.name, &trait);
     for (const Trait& trait : before) {
       const auto partner = unmatched.extract(trait.name);

@@ -10,6 +10,7 @@
 #include "compat/process.hpp"
 #include "probes/difference.hpp"
 #include "probes/fleet.hpp"
+#include "probes/json_writer.hpp"
 #include "probes/profile.hpp"
 #include "probes/report_json.hpp"
 #include "probes/report_reader.hpp"
@@ -50,7 +51,9 @@ void report(std::string_view input) {
   const Result<Report> first = parse_report(input, "input", 1);
   if (!first) return;
   const Result<Report> again = parse_report(to_json(*first, false), "output", 1);
-  require(again && compare(*first, *again).changes == 0);
+  require(again.has_value());
+  // Bytes that are not UTF-8 are replaced on the way out.
+  require(compare(*first, *again).changes == 0 || as_utf8(input) != input);
   Requirements wanted;
   require(add_profile(wanted, "nccl").has_value());
   Fleet fleet(wanted);
