@@ -161,7 +161,8 @@ TEST_F(Fleet, NoReportAtAllIsNeverAPass) {
 }
 
 TEST_F(Fleet, AppliesRequirementsToEachHost) {
-  const std::string input = line("old") + with_sound_paging("new").dump() + "\n" + line("shallow", "rxe-6.1-user-context");
+  const std::string input =
+      line("old") + with_sound_paging("new").dump() + "\n" + line("shallow", "rxe-6.1-user-context");
   const Json summary = answer({"fleet", "--require", "mr.odp"}, 1, input);
   EXPECT_EQ(summary["failing_hosts"].dump(), R"({"unmet":["old","shallow"]})");
   EXPECT_THAT(summary["requirements"][0]["shortfalls"][0].value("remedy", ""), HasSubstr("odp.pin"));

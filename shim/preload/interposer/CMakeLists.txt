@@ -1,5 +1,5 @@
 # Sanitizers and coverage would put code after the tail calls, and their run-times call dlsym before they are up.
-set_directory_properties(PROPERTIES LINK_OPTIONS "")
+set_directory_properties(PROPERTIES LINK_OPTIONS LINKER:--as-needed)
 add_library(rdmashim_preload MODULE exports.cpp lookup.cpp)
 target_include_directories(rdmashim_preload PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(rdmashim_preload PRIVATE -O2 -fno-exceptions -fno-sanitize=all -fno-profile-arcs)
