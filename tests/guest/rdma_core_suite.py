@@ -13,8 +13,8 @@ import unittest
 
 SUITE = pathlib.Path("/usr/share/doc/rdma-core/tests")
 
-# These fail there with or without the preload, after a time-out or a WARN.
-NEED_A_NEWER_KERNEL = {"5.10": ("atomic_write", "test_atomic_invalid"), "6.1": ("atomic_write",)}
+# These fail there, and the kernel WARNs, with or without the preload.
+NEED_A_NEWER_KERNEL = {"5.10": ("test_atomic_invalid",)}
 
 
 def flatten(suite):
