@@ -39,9 +39,8 @@ std::vector<std::string_view> supported_ids(const DeviceReport* device) {
   for (const ConditionRow& condition : conditions::kRows) {
     if (condition.find(*device).state == State::supported) ids.push_back(condition.id);
   }
-  for (const FeatureVerdict& feature : device->features) {
-    if (is_plain_id(feature.id) && find_usable_verdict(*device, feature.id)->state == State::supported)
-      ids.push_back(feature.id);
+  for (const auto& [id, verdict] : device->features) {
+    if (usable_verdict(*device, id, verdict).state == State::supported && is_plain_id(id)) ids.push_back(id);
   }
   return ids;
 }

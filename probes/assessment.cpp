@@ -52,8 +52,9 @@ class Judge {
   Judgement operator()(Condition condition) const { return judge(condition->find(*device_)); }
 
   Judgement operator()(Feature feature) const {
-    const Verdict* verdict = find_usable_verdict(*device_, feature->id);
-    if (verdict == nullptr) return not_reported();
+    const Verdict* own = find_verdict(*device_, feature->id);
+    if (own == nullptr) return not_reported();
+    const Verdict* verdict = &usable_verdict(*device_, feature->id, *own);
     Judgement line = judge(*verdict);
     if (line.outcome == Outcome::could_not_tell && verdict->likely && report_.level < feature->level)
       line.remedy = deeper(feature->level);

@@ -12,13 +12,10 @@ const Verdict* find_verdict(const DeviceReport& device, std::string_view id) {
   return found == device.features.end() ? nullptr : &found->verdict;
 }
 
-const Verdict* find_usable_verdict(const DeviceReport& device, std::string_view id) {
-  const bool paging = id == "mr.odp" || id == "mr.implicit_odp";
-  const Verdict* own = find_verdict(device, id);
-  const Verdict* seen = paging ? find_verdict(device, "op.odp_write") : nullptr;
-  const bool faulty =
-      own != nullptr && own->state == State::supported && seen != nullptr && seen->state == State::ignored;
-  return faulty ? seen : own;
+const Verdict& usable_verdict(const DeviceReport& device, std::string_view id, const Verdict& own) {
+  if (own.state != State::supported || (id != "mr.odp" && id != "mr.implicit_odp")) return own;
+  const Verdict* seen = find_verdict(device, "op.odp_write");
+  return seen != nullptr && seen->state == State::ignored ? *seen : own;
 }
 
 const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name) {

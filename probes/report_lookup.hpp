@@ -7,9 +7,10 @@ namespace rdmashim {
 
 // Null when the report lacks it.
 const Verdict* find_verdict(const DeviceReport& device, std::string_view id);
-// The same, but where traffic showed that a supported feature gives wrong data, the verdict of that traffic.
-const Verdict* find_usable_verdict(const DeviceReport& device, std::string_view id);
 const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name);
+
+// The feature's own verdict, or that of the traffic which showed it to give wrong data.
+const Verdict& usable_verdict(const DeviceReport& device, std::string_view id, const Verdict& own);
 
 // The limit as it applies to a device, which may be null: siw holds every process to memlock.
 Limit as_applied(Limit limit, const DeviceReport* device);
