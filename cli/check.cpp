@@ -9,13 +9,13 @@
 namespace rdmashim::cli {
 namespace {
 
-struct Arguments {
+struct CheckArguments {
   CheckOptions wanted;
   ReportSource source;
   std::string format = "text";
 };
 
-Result<Exit> run(const Arguments& arguments) {
+Result<Exit> run_check(const CheckArguments& arguments) {
   RDMASHIM_TRY(format, choose("format", arguments.format, {"text", "json"}));
   const Result<Requirements> requirements = arguments.wanted.read();
   RDMASHIM_CHECK(requirements);
@@ -36,7 +36,7 @@ Result<Exit> run(const Arguments& arguments) {
 
 const Registration kCheck(
     "check", "Say whether one device of this host meets a program's requirements", []() -> Command {
-      const auto arguments = std::make_shared<Arguments>();
+      const auto arguments = std::make_shared<CheckArguments>();
       ReportSource& source = arguments->source;
       return {arguments->wanted.with(
                   {{"report", "FILE", "Check a saved report instead of this host; - is standard input",
@@ -46,7 +46,7 @@ const Registration kCheck(
                     &source.level},
                    {"format", "FORMAT", "text (default) or json", &arguments->format},
                    {"timeout", "SECONDS", "How long one step may take (default 5)", &source.timeout}}),
-              [arguments] { return run(*arguments); }};
+              [arguments] { return run_check(*arguments); }};
     });
 
 }  // namespace

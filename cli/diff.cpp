@@ -9,12 +9,12 @@
 namespace rdmashim::cli {
 namespace {
 
-struct Arguments {
+struct DiffArguments {
   std::vector<std::string> files;
   std::string format = "text";
 };
 
-Result<Exit> run(const Arguments& arguments) {
+Result<Exit> run_diff(const DiffArguments& arguments) {
   RDMASHIM_TRY(format, choose("format", arguments.format, {"text", "json"}));
   if (arguments.files.size() != 2) {
     return fail(
@@ -38,9 +38,9 @@ Result<Exit> run(const Arguments& arguments) {
 }
 
 const Registration kDiff("diff", "Show how the behaviour in two reports differs", []() -> Command {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<DiffArguments>();
   return {{{"format", "FORMAT", "text (default) or json", &arguments->format}},
-          [arguments] { return run(*arguments); },
+          [arguments] { return run_diff(*arguments); },
           &arguments->files,
           "BEFORE AFTER"};
 });

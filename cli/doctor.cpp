@@ -10,7 +10,7 @@
 namespace rdmashim::cli {
 namespace {
 
-struct Arguments {
+struct DoctorArguments {
   std::vector<std::string> devices;
   std::string format = "text";
   std::string timeout = "5";
@@ -26,7 +26,7 @@ Exit outcome(const Report& report) {
   return status;
 }
 
-Result<Exit> run(const Arguments& arguments) {
+Result<Exit> run_doctor(const DoctorArguments& arguments) {
   RDMASHIM_TRY(format, choose("format", arguments.format, {"text", "json"}));
   RDMASHIM_TRY(timeout, parse_seconds("--timeout", arguments.timeout));
   // A context is as deep as it goes: it creates no object and sends nothing.
@@ -42,11 +42,11 @@ Result<Exit> run(const Arguments& arguments) {
 }
 
 const Registration kDoctor("doctor", "Say why RDMA does not work here, and how to fix it", []() -> Command {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<DoctorArguments>();
   return {{{"device", "NAME", "Only this device; may be repeated", &arguments->devices},
            {"format", "FORMAT", "text (default) or json", &arguments->format},
            {"timeout", "SECONDS", "How long one step may take (default 5)", &arguments->timeout}},
-          [arguments] { return run(*arguments); }};
+          [arguments] { return run_doctor(*arguments); }};
 });
 
 }  // namespace

@@ -185,7 +185,7 @@ Result<> explain(Page& page, Words words) {
   return {};
 }
 
-Result<Exit> run(const Words& words) {
+Result<Exit> run_explain(const Words& words) {
   const Destination output;
   Page page(output.width(), output.wants_colour());
   RDMASHIM_CHECK(explain(page, words));
@@ -196,7 +196,7 @@ Result<Exit> run(const Words& words) {
 const Registration kExplain("explain", "Decode a reason, a feature, a fallback, a mask or a status",
                             []() -> Command {
                               const auto words = std::make_shared<Words>();
-                              return {.run = [words] { return run(*words); },
+                              return {.run = [words] { return run_explain(*words); },
                                       .operands = words.get(),
                                       .operand_names =
                                           "NAME... | attr-mask VALUE | wc-status VALUE | mad-status VALUE"};

@@ -17,9 +17,9 @@
 namespace rdmashim::cli {
 namespace {
 
-enum class Format : std::uint8_t { text, json, html };
+enum class FleetFormat : std::uint8_t { text, json, html };
 
-struct Arguments {
+struct FleetArguments {
   std::vector<std::string> paths;
   CheckOptions wanted;
   std::vector<std::string> devices;
@@ -31,16 +31,16 @@ struct Arguments {
 
 void warn(std::string_view line) { std::fprintf(stderr, "rdmashim: %s\n", printable(line).c_str()); }
 
-Result<Format> choose_format(const Arguments& arguments) {
-  if (arguments.format.empty()) return arguments.common ? Format::json : Format::text;
+Result<FleetFormat> choose_format(const FleetArguments& arguments) {
+  if (arguments.format.empty()) return arguments.common ? FleetFormat::json : FleetFormat::text;
   RDMASHIM_TRY(index, choose("format", arguments.format, {"text", "json", "html"}));
-  const auto format = static_cast<Format>(index);
-  if (!arguments.common || format == Format::json) return format;
+  const auto format = static_cast<FleetFormat>(index);
+  if (!arguments.common || format == FleetFormat::json) return format;
   return fail(Error("bad_argument", "--common writes a report, which is JSON")
                   .fix("`rdmashim probe --report FILE` shows it in the other formats"));
 }
 
-void read_all(const Arguments& arguments, const Requirements& requirements, Fleet& fleet,
+void read_all(const FleetArguments& arguments, const Requirements& requirements, Fleet& fleet,
               CommonReport& common) {
   Progress progress("Reports read");
   const auto take = [&](Result<Report> report) {
@@ -70,14 +70,14 @@ std::string common_to_json(const Report& report, const FleetSummary& summary, bo
   return to_json(report, indented);
 }
 
-std::string render(const FleetSummary& summary, Format format, const Arguments& arguments) {
+std::string render(const FleetSummary& summary, FleetFormat format, const FleetArguments& arguments) {
   const Destination& output = arguments.output;
-  if (format == Format::html) return fleet_to_html(summary);
-  if (format == Format::json) return fleet_to_json(summary, output.is_terminal());
+  if (format == FleetFormat::html) return fleet_to_html(summary);
+  if (format == FleetFormat::json) return fleet_to_json(summary, output.is_terminal());
   return fleet_to_text(summary, Page(output.width(), output.wants_colour()), arguments.all);
 }
 
-Result<Exit> run(const Arguments& arguments) {
+Result<Exit> run_fleet(const FleetArguments& arguments) {
   RDMASHIM_TRY(format, choose_format(arguments));
   RDMASHIM_TRY(requirements, arguments.wanted.read());
   const char* const how = "name files or folders of reports, or pipe reports in";
@@ -97,7 +97,7 @@ Result<Exit> run(const Arguments& arguments) {
 }
 
 const Registration kFleet("fleet", "Group many hosts by behaviour, and check them all", []() -> Command {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<FleetArguments>();
   return {arguments->wanted.with(
               {{"device", "NAME", "Only this device of each host; may be repeated", &arguments->devices},
                {"common", "", "Write the report of what every host can do, instead of the summary",
@@ -105,7 +105,7 @@ const Registration kFleet("fleet", "Group many hosts by behaviour, and check the
                {"format", "FORMAT", "text (default), json or html", &arguments->format},
                {"output", "FILE", "Replace this file instead of printing", &arguments->output.path},
                {"all", "", "List every host, group and feature in the text", &arguments->all}}),
-          [arguments] { return run(*arguments); }, &arguments->paths, "[FILE | FOLDER | -]..."};
+          [arguments] { return run_fleet(*arguments); }, &arguments->paths, "[FILE | FOLDER | -]..."};
 });
 
 }  // namespace

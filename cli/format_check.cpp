@@ -5,14 +5,17 @@
 namespace rdmashim::cli {
 namespace {
 
-constexpr std::size_t kNameColumn = 21;
-constexpr std::size_t kWhyColumn = 49;
+constexpr std::size_t kRequirementColumn = 21;
+constexpr std::size_t kAnswerColumn = 49;
 
 void line_rows(Page& page, const Requirement& requirement, const Judgement& line) {
-  page.tab(2).put(in_words(line.outcome), style_of(line.outcome)).tab(kNameColumn).put(requirement.text);
+  page.tab(2)
+      .put(in_words(line.outcome), style_of(line.outcome))
+      .tab(kRequirementColumn)
+      .put(requirement.text);
   const bool says_more =
       line.outcome != Outcome::met || line.likely || std::holds_alternative<Bound>(requirement.subject);
-  if (says_more) page.tab(kWhyColumn).flow(line.why(), kWhyColumn, Style::faint);
+  if (says_more) page.tab(kAnswerColumn).flow(line.why(), kAnswerColumn, Style::faint);
   page.end_line();
 }
 
@@ -27,7 +30,8 @@ void section(Page& page, const Requirements& requirements, const Assessment& bes
     line_rows(page, requirements.lines[chosen[at]], line);
     // Lines in a row with one remedy have it once, under the last.
     const bool repeats = at + 1 < chosen.size() && best.lines[chosen[at + 1]].remedy == line.remedy;
-    if (!line.remedy.empty() && !repeats) page.tab(kNameColumn).put("remedy: " + line.remedy).end_line();
+    if (!line.remedy.empty() && !repeats)
+      page.tab(kRequirementColumn).put("remedy: " + line.remedy).end_line();
   }
 }
 
@@ -38,8 +42,11 @@ void other_device(Page& page, const Requirements& requirements, const Assessment
     if (!requirement.preferred && other.outcome != Outcome::met && other.lines[i].outcome == other.outcome)
       missed.push_back(requirement.text);
   }
-  page.tab(2).put(in_words(other.outcome), style_of(other.outcome)).tab(kNameColumn).put(other.device->name);
-  page.tab(kWhyColumn).flow(join(missed), kWhyColumn, Style::faint).end_line();
+  page.tab(2)
+      .put(in_words(other.outcome), style_of(other.outcome))
+      .tab(kRequirementColumn)
+      .put(other.device->name);
+  page.tab(kAnswerColumn).flow(join(missed), kAnswerColumn, Style::faint).end_line();
 }
 
 JsonWriter& add_assessment(JsonWriter& json, const Requirements& requirements, const Assessment& assessment) {

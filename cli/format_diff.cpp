@@ -5,7 +5,7 @@
 namespace rdmashim::cli {
 namespace {
 
-constexpr std::size_t kValueColumn = 32;
+constexpr std::size_t kChangeColumn = 32;
 
 void put_trait(Page& page, const Trait& trait) {
   page.put(trait.value, style_of(trait.tone));
@@ -14,7 +14,7 @@ void put_trait(Page& page, const Trait& trait) {
 }
 
 void change_row(Page& page, const Change& change, Style style) {
-  put_trait(page.tab(2).put(change.before.name, style).tab(kValueColumn), change.before);
+  put_trait(page.tab(2).put(change.before.name, style).tab(kChangeColumn), change.before);
   put_trait(page.put(" -> "), change.after);
   page.end_line();
 }

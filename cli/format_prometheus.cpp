@@ -12,7 +12,7 @@ namespace {
 using Labels = std::initializer_list<std::pair<std::string_view, std::string_view>>;
 
 // One bad byte would make the collector drop the whole file.
-std::string label_value(std::string_view words) {
+std::string quoted_label(std::string_view words) {
   std::string escaped;
   for (const char letter : as_utf8(printable(words))) {
     if (letter == '\\' || letter == '"') escaped += '\\';
@@ -28,7 +28,7 @@ class Gauge {
   // A series may appear only once, so one that is set again keeps its first value.
   void set(Labels labels, std::uint64_t value) {
     std::vector<std::string> pairs;
-    for (const auto& [label, words] : labels) pairs.push_back(text("{}=\"{}\"", label, label_value(words)));
+    for (const auto& [label, words] : labels) pairs.push_back(text("{}=\"{}\"", label, quoted_label(words)));
     series_.emplace(pairs.empty() ? "" : "{" + join(pairs, ",") + "}", value);
   }
 

@@ -87,10 +87,10 @@ bool same_answer(const FeatureVerdict& left, const FeatureVerdict& right) {
 
 void summary(Page& page, Features features, const catalog::Family& family) {
   // Long lists of commands are counted: what a person looks for there is the exception.
-  constexpr std::size_t kMostNames = 16;
+  constexpr std::size_t kMostNamesInRow = 16;
   const auto names_or_count = [&](const Features& group) {
     const bool counted =
-        group.size() > kMostNames && (family.for_specialists || !conclusive(group[0]->verdict.state));
+        group.size() > kMostNamesInRow && (family.for_specialists || !conclusive(group[0]->verdict.state));
     return counted ? text("{} of them", group.size()) : names_of(group, family);
   };
   for (const State state : {State::supported, State::unsupported}) {

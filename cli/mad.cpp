@@ -13,7 +13,7 @@ namespace {
 // No argument can hold a NUL, so an empty variable in a script is not taken for an option left out.
 constexpr std::string_view kNotGiven{"\0", 1};
 
-struct Arguments {
+struct MadArguments {
   std::string device;
   std::string port{kNotGiven};
   std::string lid{kNotGiven};
@@ -32,7 +32,7 @@ Result<std::optional<std::uint64_t>> parse_number(std::string_view option, const
       Error("bad_argument", text("{} is \"{}\"", option, word)).fix(text("give a number, up to {}", most)));
 }
 
-Result<mad::SurveyOptions> parse(const Arguments& arguments) {
+Result<mad::SurveyOptions> parse(const MadArguments& arguments) {
   RDMASHIM_TRY(port, parse_number("--port", arguments.port, UINT8_MAX));
   RDMASHIM_TRY(lid, parse_number("--lid", arguments.lid, UINT16_MAX));
   RDMASHIM_TRY(classes, mad::parse_classes(arguments.classes));
@@ -103,7 +103,7 @@ Exit outcome(const mad::Survey& survey, bool classes_named) {
   return count(State::supported) == std::ssize(survey.features) ? Exit::yes : Exit::could_not_tell;
 }
 
-Result<Exit> run(const Arguments& arguments) {
+Result<Exit> run_mad(const MadArguments& arguments) {
   RDMASHIM_TRY(format, choose("format", arguments.format, {"table", "json"}));
   RDMASHIM_TRY(options, parse(arguments));
   RDMASHIM_TRY(survey, mad::survey(options));
@@ -114,7 +114,7 @@ Result<Exit> run(const Arguments& arguments) {
 }
 
 const Registration kMad("mad", "Ask which management classes answer at a node", []() -> Command {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<MadArguments>();
   return {{{"device", "NAME", "The local device (default: the one with the best port)", &arguments->device},
            {"port", "NUMBER", "The local port (default: the best)", &arguments->port},
            {"lid", "LID", "The target (default: the local port, and for the SA the subnet manager)",
@@ -127,7 +127,7 @@ const Registration kMad("mad", "Ask which management classes answer at a node", 
             &arguments->classes},
            {"format", "FORMAT", "table (default) or json", &arguments->format},
            {"timeout", "SECONDS", "How long to wait for an answer (default 1)", &arguments->timeout}},
-          [arguments] { return run(*arguments); }};
+          [arguments] { return run_mad(*arguments); }};
 });
 
 }  // namespace

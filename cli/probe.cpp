@@ -12,32 +12,32 @@
 namespace rdmashim::cli {
 namespace {
 
-struct Arguments {
+struct ProbeArguments {
   ReportSource source;
   std::string format = "table";
   Destination output;
   bool all = false;
 };
 
-struct Format {
+struct ReportFormat {
   std::string_view name;
-  std::string (*write)(const Report& report, const Arguments& arguments);
+  std::string (*write)(const Report& report, const ProbeArguments& arguments);
 };
 
 // clang-format off
-constexpr Format kFormats[] = {
-  {"table", [](const Report& report, const Arguments& given) {
+constexpr ReportFormat kFormats[] = {
+  {"table", [](const Report& report, const ProbeArguments& given) {
      return to_table(report, Page(given.output.width(), given.output.wants_colour()), given.all); }},
-  {"json", [](const Report& report, const Arguments& given) { return to_json(report, given.output.is_terminal()); }},
-  {"prometheus", [](const Report& report, const Arguments&) { return to_prometheus(report); }},
-  {"nfd", [](const Report& report, const Arguments&) { return to_nfd(report); }},
-  {"slurm", [](const Report& report, const Arguments&) { return to_slurm(report); }},
+  {"json", [](const Report& report, const ProbeArguments& given) { return to_json(report, given.output.is_terminal()); }},
+  {"prometheus", [](const Report& report, const ProbeArguments&) { return to_prometheus(report); }},
+  {"nfd", [](const Report& report, const ProbeArguments&) { return to_nfd(report); }},
+  {"slurm", [](const Report& report, const ProbeArguments&) { return to_slurm(report); }},
 };
 // clang-format on
 
-Result<Exit> run(const Arguments& arguments) {
+Result<Exit> run_probe(const ProbeArguments& arguments) {
   std::vector<std::string_view> names;
-  for (const Format& format : kFormats) names.push_back(format.name);
+  for (const ReportFormat& format : kFormats) names.push_back(format.name);
   RDMASHIM_TRY(format, choose("format", arguments.format, names));
   RDMASHIM_TRY(report, arguments.source.get(probe_host));
   RDMASHIM_CHECK(arguments.output.write(kFormats[format].write(report, arguments)));
@@ -45,7 +45,7 @@ Result<Exit> run(const Arguments& arguments) {
 }
 
 const Registration kProbe("probe", "Report what works on each device of this host", []() -> Command {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ProbeArguments>();
   ReportSource& source = arguments->source;
   return {{{"device", "NAME", "Only this device; may be repeated", &source.devices},
            {"level", "LEVEL", "How deep: kernel, context, objects (default) or traffic", &source.level},
@@ -54,7 +54,7 @@ const Registration kProbe("probe", "Report what works on each device of this hos
            {"all", "", "Give every feature a row of the table", &arguments->all},
            {"report", "FILE", "Show a saved report instead of probing", &source.file},
            {"timeout", "SECONDS", "How long one step may take (default 5)", &source.timeout}},
-          [arguments] { return run(*arguments); }};
+          [arguments] { return run_probe(*arguments); }};
 });
 
 }  // namespace

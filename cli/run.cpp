@@ -20,7 +20,7 @@ namespace {
 constexpr auto kCannotRun = static_cast<Exit>(126);
 constexpr auto kNotFound = static_cast<Exit>(127);
 
-struct Arguments {
+struct RunArguments {
   std::vector<std::string> allow;
   std::vector<std::string> forbid;
   std::vector<std::string> without;
@@ -56,7 +56,7 @@ Result<> add_preload() {
                   .fix("install rdmashim whole: the program and its libraries"));
 }
 
-Result<> set_policy(const Arguments& arguments) {
+Result<> set_policy(const RunArguments& arguments) {
   const std::string allow = join(arguments.allow, ",");
   const std::string forbid = join(arguments.forbid, ",");
   const std::string without = join(arguments.without, ",");
@@ -74,7 +74,7 @@ Result<> set_policy(const Arguments& arguments) {
   return {};
 }
 
-Result<> set_output(const Arguments& arguments) {
+Result<> set_output(const RunArguments& arguments) {
   if (arguments.control_only) setenv("RDMASHIM_CONTROL_ONLY", "1", 1);
   if (arguments.quiet) setenv("RDMASHIM_QUIET", "1", 1);
   // The program and its children may change folder.
@@ -86,7 +86,7 @@ Result<> set_output(const Arguments& arguments) {
   return {};
 }
 
-Result<Exit> run(Arguments& arguments) {
+Result<Exit> run_program(RunArguments& arguments) {
   if (arguments.program.empty())
     return fail(Error("bad_argument", "run needs a program")
                     .fix("rdmashim run [OPTION]... -- PROGRAM [ARGUMENT]..."));
@@ -109,7 +109,7 @@ Result<Exit> run(Arguments& arguments) {
 
 const Registration kRun(
     "run", "Run an unmodified program with the fallbacks and the explanations", []() -> Command {
-      const auto arguments = std::make_shared<Arguments>();
+      const auto arguments = std::make_shared<RunArguments>();
       return {.options = {{"allow", "FALLBACKS", "Take these fallbacks too, although they change meaning",
                            &arguments->allow},
                           {"forbid", "FALLBACKS", "Never take these; all for every one", &arguments->forbid},
@@ -121,7 +121,7 @@ const Registration kRun(
                           {"quiet", "", "Explain nothing on standard error", &arguments->quiet},
                           {"control-only", "", "Leave posting and polling untouched, and unexplained",
                            &arguments->control_only}},
-              .run = [arguments] { return run(*arguments); },
+              .run = [arguments] { return run_program(*arguments); },
               .operands = &arguments->program,
               .operand_names = "-- PROGRAM [ARGUMENT]...",
               .operands_end_options = true};

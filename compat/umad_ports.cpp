@@ -16,7 +16,7 @@ constexpr std::uint64_t kSmDisabled = 1 << 10;  // in the port's capability mask
 
 std::string mad_folder() { return sysfs_root() + "/class/infiniband_mad/"; }
 
-void attach_nodes(const KernelDevice& device, std::vector<UmadPort>& ports) {
+void attach_umad_nodes(const KernelDevice& device, std::vector<UmadPort>& ports) {
   const std::string folder = mad_folder();
   const auto entries = list_folder(folder).value_or(std::vector<std::string>{});
   for (const std::string& entry : entries) {
@@ -135,7 +135,7 @@ std::vector<UmadPort> read_umad_ports(const KernelDevice& device, const std::vec
   std::vector<UmadPort> ports;
   ports.reserve(known.size());
   for (const Port& port : known) ports.push_back({port, device});
-  attach_nodes(device, ports);
+  attach_umad_nodes(device, ports);
   for (UmadPort& port : ports) assume_infiniband(port);
   return ports;
 }

@@ -9,14 +9,6 @@
 namespace rdmashim {
 namespace {
 
-// RapidJSON's own buffer does not check that it got memory.
-struct Sink {
-  using Ch = char;
-  void Put(char byte) { text += byte; }
-  void Flush() {}
-  std::string text;
-};
-
 bool is_ascii(std::string_view bytes) {
   return std::ranges::all_of(bytes, [](char byte) { return static_cast<unsigned char>(byte) < 0x80; });
 }
@@ -35,9 +27,17 @@ std::string as_utf8(std::string_view bytes) {
   return valid;
 }
 
+// RapidJSON's own buffer does not check that it got memory.
+struct JsonSink {
+  using Ch = char;
+  void Put(char byte) { text += byte; }
+  void Flush() {}
+  std::string text;
+};
+
 struct JsonWriter::Output {
-  Sink sink;
-  rapidjson::Writer<Sink> writer{sink};
+  JsonSink sink;
+  rapidjson::Writer<JsonSink> writer{sink};
 
   void string(std::string_view words) {
     writer.String(words.empty() ? "" : words.data(), static_cast<rapidjson::SizeType>(words.size()));
@@ -64,8 +64,8 @@ JsonWriter& JsonWriter::close_array() { return output_->writer.EndArray(), *this
 
 std::string JsonWriter::done(bool indented) const {
   if (!indented) return output_->sink.text + '\n';
-  Sink sink;
-  rapidjson::PrettyWriter<Sink> writer(sink);
+  JsonSink sink;
+  rapidjson::PrettyWriter<JsonSink> writer(sink);
   writer.SetIndent(' ', 2);
   rapidjson::StringStream line(output_->sink.text.c_str());
   rapidjson::Reader().Parse(line, writer);

@@ -25,9 +25,9 @@ std::optional<Verdict> refused_by_core(Session& session, unsigned bit) {
   return unsupported(Layer::kernel, "the kernel core refuses it");
 }
 
-class Judge {
+class BitJudge {
  public:
-  Judge(Session& session, const QpSurvey& survey, unsigned bit)
+  BitJudge(Session& session, const QpSurvey& survey, unsigned bit)
       : session_(session), survey_(survey), bit_(bit), mask_(1U << bit) {
     const Driver& driver = session.driver();
     known_ignored_ = (mask_ & (survey.iwarp ? driver.ignores_on_iwarp : driver.ignores_on_roce)) != 0;
@@ -150,7 +150,7 @@ class Judge {
 Result<Verdict> probes::qp_attr_bit(Session& session, const FeatureRow& feature) {
   RDMASHIM_TRY(attrs, session.attrs());
   const Result<QpSurvey>& survey = session.qp_survey();
-  if (survey) return Judge(session, *survey, feature.number).verdict();
+  if (survey) return BitJudge(session, *survey, feature.number).verdict();
   if (auto core = refused_by_core(session, feature.number)) return *core;
   const bool advertised =
       1U << feature.number == IBV_QP_RATE_LIMIT && attrs.values.packet_pacing_caps.supported_qpts != 0;

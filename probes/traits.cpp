@@ -25,7 +25,7 @@ Trait findings_trait(std::string_view trait, const std::vector<Finding>& finding
           .note = findings.empty() ? std::string_view() : findings.front().error.message};
 }
 
-void add_limits(std::vector<Trait>& traits, const std::vector<Limit>& limits, Level level) {
+void add_limit_traits(std::vector<Trait>& traits, const std::vector<Limit>& limits, Level level) {
   for (const Limit& limit : limits) {
     // It follows the size of memory, which differs by a few pages between like hosts.
     if (limit.name == "max_registrable") continue;
@@ -91,7 +91,7 @@ std::string Trait::why() const {
 
 std::vector<Trait> traits_of(const Report& report) {
   std::vector<Trait> traits{findings_trait("host.findings", report.findings)};
-  add_limits(traits, report.host.limits, report.level);
+  add_limit_traits(traits, report.host.limits, report.level);
   return traits;
 }
 
@@ -102,7 +102,7 @@ std::vector<Trait> traits_of(const DeviceReport& device, Level level) {
   traits.push_back({"transport", device.iwarp ? "iwarp" : "ib"});
   traits.push_back(findings_trait("device.findings", device.findings));
   add_ports(traits, device, level);
-  add_limits(traits, device.limits, level);
+  add_limit_traits(traits, device.limits, level);
   for (const auto& [id, verdict] : device.features) {
     traits.push_back({id, std::string(name(verdict.state)), tone_of(verdict.state),
                       verdict.needs_level.has_value(), &verdict});

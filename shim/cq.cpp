@@ -7,7 +7,7 @@
 namespace rdmashim {
 namespace {
 
-using Request = Sized<ibv_cq_init_attr_ex>;
+using CqRequest = Sized<ibv_cq_init_attr_ex>;
 
 struct Polled {
   Owned<ibv_cq> cq;
@@ -29,7 +29,7 @@ Result<Owned<ibv_cq>> create_plain(Device& device, const ibv_cq_init_attr_ex& re
   return std::move(*cq);
 }
 
-Native<Owned<ibv_cq>> create_natively(const Device& device, Request request) {
+Native<Owned<ibv_cq>> create_cq_natively(const Device& device, CqRequest request) {
   const Feature feature =
       (request->wc_flags & kTimestampFlags) != 0 ? Feature("cq.timestamp") : "cq.extended";
   return own(
@@ -43,7 +43,7 @@ Result<Polled> emulate(Result<Owned<ibv_cq>> cq, const ibv_cq_init_attr_ex& requ
   return Polled{std::move(*cq), std::move(emulation)};
 }
 
-Result<Polled> without_extended(Device& device, const Request& request, Refusal refusal) {
+Result<Polled> without_extended(Device& device, const CqRequest& request, Refusal refusal) {
   // With no flag for the kernel, libibverbs itself falls back to the older command.
   if (refusal.by.empty()) refusal.by = Layer::provider;
   return device.fall_back(
@@ -51,12 +51,12 @@ Result<Polled> without_extended(Device& device, const Request& request, Refusal 
       [&] { return emulate(create_plain(device, *request), *request); });
 }
 
-Result<Polled> without_clock(Device& device, const Request& request, const Refusal& refusal) {
+Result<Polled> without_clock(Device& device, const CqRequest& request, const Refusal& refusal) {
   const auto cause = [&] { return explain_lack(device, "cq.timestamp", refusal, "wc_flags"); };
   return device.fall_back("timestamp.software", cause, [&] {
-    Request unstamped = request;
+    CqRequest unstamped = request;
     unstamped->wc_flags &= ~kTimestampFlags;
-    auto native = create_natively(device, unstamped);
+    auto native = create_cq_natively(device, unstamped);
     if (native) return emulate(std::move(*native), *request);
     // Under the preload, naming the clock has already accepted an emulated object.
     const bool implied = device.policy().is_preloaded() && !device.policy().forbids("cq_extended.emulate");
@@ -87,9 +87,9 @@ bool has_timestamps(const ibv_cq_ex& cq, std::uint64_t wc_flags) {
           cq.read_completion_wallclock_ns != nullptr);
 }
 
-Result<Polled> create_extended(Device& device, const Request& request) {
+Result<Polled> create_extended(Device& device, const CqRequest& request) {
   RDMASHIM_CHECK(device.policy().check("max_cqe", "ibv_create_cq_ex", "cqe", request->cqe));
-  auto native = create_natively(device, request);
+  auto native = create_cq_natively(device, request);
   const bool stamps = (request->wc_flags & kTimestampFlags) != 0;
   // A provider fills only the readers that it has.
   if (native && stamps && !has_timestamps(*reinterpret_cast<ibv_cq_ex*>(native->get()), request->wc_flags)) {
@@ -130,7 +130,7 @@ rdmashim_status rdmashim_create_cq(rdmashim_device* device, int entries, void* c
 rdmashim_status rdmashim_create_cq_ex_sized(rdmashim_device* device, const ibv_cq_init_attr_ex* attr,
                                             size_t size, ibv_cq** cq, rdmashim_poller* poller) {
   return entry(device, {RDMASHIM_NEED(attr), RDMASHIM_NEED(cq), RDMASHIM_NEED(poller)}, [&]() -> Result<> {
-    RDMASHIM_TRY(request, Request::from(attr, size));
+    RDMASHIM_TRY(request, CqRequest::from(attr, size));
     RDMASHIM_TRY(
         made, create_within_limits(
                   *device, [&] { return create_extended(*device, request); }, lower_entries(request->cqe)));

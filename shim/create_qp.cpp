@@ -11,7 +11,7 @@
 namespace rdmashim {
 namespace {
 
-using Request = Sized<ibv_qp_init_attr_ex>;
+using QpRequest = Sized<ibv_qp_init_attr_ex>;
 
 struct Operation {
   std::uint64_t flag;
@@ -41,7 +41,7 @@ std::uint64_t operations_in(const ibv_qp_init_attr_ex& request) {
   return (request.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 ? request.send_ops_flags : 0;
 }
 
-Native<Made> create_natively(const Device& device, Request request) {
+Native<Made> create_qp_natively(const Device& device, QpRequest request) {
   const bool extended = (request->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
   const auto type = feature_of(request->qp_type);
   if ((type && device.policy().withholds(*type)) || (extended && device.policy().withholds("qp.wr_api"))) {
@@ -156,10 +156,10 @@ Result<> check_emulable(Device& device, const ibv_qp_init_attr_ex& request, cons
 
 // Providers refuse the extended operations in different ways. That they were the cause shows when the rest
 // works. The emulation is reached only through a handle.
-Result<Made> create(Device& device, const Request& request, bool with_handle) {
+Result<Made> create(Device& device, const QpRequest& request, bool with_handle) {
   RDMASHIM_CHECK(check_pointers(*request));
   RDMASHIM_CHECK(check_policy(device, *request));
-  auto native = create_natively(device, request);
+  auto native = create_qp_natively(device, request);
   if (native) {
     RDMASHIM_CHECK(check_truly_accepted(device, operations_in(*request)));
     if (with_handle) RDMASHIM_CHECK(mend_lists(device, *request, *native));
@@ -171,9 +171,9 @@ Result<Made> create(Device& device, const Request& request, bool with_handle) {
   if ((request->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) == 0 || !worth_retry) {
     return fail(explain_qp(device, *request, refusal));
   }
-  Request classic = request;
+  QpRequest classic = request;
   classic->comp_mask &= ~std::uint32_t{IBV_QP_INIT_ATTR_SEND_OPS_FLAGS};
-  auto plain = create_natively(device, classic);
+  auto plain = create_qp_natively(device, classic);
   if (!plain) return fail(explain_qp(device, *classic, plain.error()));
   RDMASHIM_CHECK(check_emulable(device, *request, refusal));
   if (!with_handle)
@@ -222,7 +222,7 @@ ibv_qp* gate_of(Device& device, ibv_qp* qp) {
   return gate;
 }
 
-Result<> create_with_handle(rdmashim_device& device, Request request, ibv_qp_cap* granted, ibv_qp** qp,
+Result<> create_with_handle(rdmashim_device& device, QpRequest request, ibv_qp_cap* granted, ibv_qp** qp,
                             rdmashim_sq* sq) {
   RDMASHIM_TRY(made, create_within_limits(
                          device, [&] { return create(device, request, sq != nullptr); },
@@ -245,7 +245,7 @@ using namespace rdmashim;
 rdmashim_status rdmashim_create_qp_ex_sized(rdmashim_device* device, ibv_qp_init_attr_ex* attr, size_t size,
                                             ibv_qp** qp, rdmashim_sq* sq) {
   return entry(device, {RDMASHIM_NEED(attr), RDMASHIM_NEED(qp)}, [&]() -> Result<> {
-    RDMASHIM_TRY(request, Request::from(attr, size));
+    RDMASHIM_TRY(request, QpRequest::from(attr, size));
     return create_with_handle(*device, request, &attr->cap, qp, sq);
   });
 }
@@ -254,8 +254,8 @@ rdmashim_status rdmashim_create_qp(rdmashim_device* device, ibv_pd* pd, ibv_qp_i
                                    rdmashim_sq* sq) {
   return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(attr), RDMASHIM_NEED(qp)}, [&]() -> Result<> {
     // The older request is a prefix of the newer one.
-    RDMASHIM_TRY(request, Request::from(reinterpret_cast<ibv_qp_init_attr_ex*>(attr),
-                                        offsetof(ibv_qp_init_attr_ex, comp_mask)));
+    RDMASHIM_TRY(request, QpRequest::from(reinterpret_cast<ibv_qp_init_attr_ex*>(attr),
+                                          offsetof(ibv_qp_init_attr_ex, comp_mask)));
     request->comp_mask = IBV_QP_INIT_ATTR_PD;
     request->pd = pd;
     return create_with_handle(*device, request, &attr->cap, qp, sq);

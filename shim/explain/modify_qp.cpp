@@ -170,7 +170,7 @@ Fault check_mtu(const ibv_qp_attr& attr, std::uint32_t mask, const QpFacts& fact
       .inferred();
 }
 
-QpFacts gather(Device& device, ibv_qp* qp) {
+QpFacts gather_qp_facts(Device& device, ibv_qp* qp) {
   const auto current = query_qp(qp);
   // Some iWARP drivers' queries leave the state out.
   return {.type = qp->qp_type,
@@ -260,7 +260,7 @@ Fault check_modify(const ibv_qp_attr& attr, std::uint32_t mask, const Refusal& r
 Error explain_modify_qp(Device& device, ibv_qp* qp, const ibv_qp_attr& attr, std::uint32_t mask,
                         const Refusal& refusal) {
   if (refusal.says_unsupported()) return explain_unsupported(device, *qp, attr, mask, refusal);
-  const QpFacts facts = gather(device, qp);
+  const QpFacts facts = gather_qp_facts(device, qp);
   Fault fault = check_modify(attr, mask, refusal, facts);
   // The kernel's table, and mlx5, answer EINVAL for a rate on a QP type that cannot have one.
   const bool stray_rate = refusal.code == EINVAL && (mask & kRate) != 0 && !paces(facts);

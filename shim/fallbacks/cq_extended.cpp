@@ -6,9 +6,9 @@
 namespace rdmashim {
 namespace {
 
-using Core = EmulatedCq::Core;
+using CqCore = EmulatedCq::Core;
 
-Core& core(ibv_cq_ex* face) { return *reinterpret_cast<Core*>(face); }
+CqCore& core(ibv_cq_ex* face) { return *reinterpret_cast<CqCore*>(face); }
 
 template <class Clock>
 std::uint64_t now_ns() {
@@ -17,7 +17,7 @@ std::uint64_t now_ns() {
 
 template <bool kStamps>
 int next_poll(ibv_cq_ex* face) {
-  Core& self = core(face);
+  CqCore& self = core(face);
   const int count = self.poll(self.cq, 1, &self.current);
   if (count != 1) [[unlikely]]
     return count == 0 ? ENOENT : EmulatedCq::kPollFailed;

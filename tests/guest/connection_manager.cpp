@@ -12,29 +12,29 @@
 namespace rdmashim::test {
 namespace {
 
-constexpr int kTimeoutMs = 2000;
+constexpr int kResolveMs = 2000;
 
 void need_zero(int result, const char* call) { need_success(result == 0 ? 0 : errno, call); }
 
-using Channel = ConnectionManager::Channel;
+using EventChannel = ConnectionManager::EventChannel;
 using Id = ConnectionManager::Id;
 
-Channel create_channel() {
-  Channel channel(rdma_create_event_channel(), rdma_destroy_event_channel);
+EventChannel create_channel() {
+  EventChannel channel(rdma_create_event_channel(), rdma_destroy_event_channel);
   if (!channel) need_success(errno, "rdma_create_event_channel");
   return channel;
 }
 
-Id create_id(const Channel& channel) {
+Id create_id(const EventChannel& channel) {
   rdma_cm_id* id = nullptr;
   need_zero(rdma_create_id(channel.get(), &id, nullptr, RDMA_PS_TCP), "rdma_create_id");
   return {id, rdma_destroy_id};
 }
 
 // Returns the id that the event is about.
-rdma_cm_id* await(const Channel& channel, rdma_cm_event_type wanted) {
+rdma_cm_id* await(const EventChannel& channel, rdma_cm_event_type wanted) {
   pollfd ready{.fd = channel->fd, .events = POLLIN};
-  if (poll(&ready, 1, kTimeoutMs) != 1) throw std::runtime_error(std::string("no ") + rdma_event_str(wanted));
+  if (poll(&ready, 1, kResolveMs) != 1) throw std::runtime_error(std::string("no ") + rdma_event_str(wanted));
   rdma_cm_event* event = nullptr;
   need_zero(rdma_get_cm_event(channel.get(), &event), "rdma_get_cm_event");
   const rdma_cm_event seen = *event;
@@ -56,9 +56,9 @@ ConnectionManager::ConnectionManager()
   need_zero(rdma_bind_addr(listener_.get(), generic), "rdma_bind_addr");
   need_zero(rdma_listen(listener_.get(), 1), "rdma_listen");
   address.sin_port = rdma_get_src_port(listener_.get());
-  need_zero(rdma_resolve_addr(client_.get(), nullptr, generic, kTimeoutMs), "rdma_resolve_addr");
+  need_zero(rdma_resolve_addr(client_.get(), nullptr, generic, kResolveMs), "rdma_resolve_addr");
   await(active_, RDMA_CM_EVENT_ADDR_RESOLVED);
-  need_zero(rdma_resolve_route(client_.get(), kTimeoutMs), "rdma_resolve_route");
+  need_zero(rdma_resolve_route(client_.get(), kResolveMs), "rdma_resolve_route");
   await(active_, RDMA_CM_EVENT_ROUTE_RESOLVED);
 }
 

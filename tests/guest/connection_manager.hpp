@@ -9,7 +9,7 @@ namespace rdmashim::test {
 
 class ConnectionManager {
  public:
-  using Channel = std::unique_ptr<rdma_event_channel, void (*)(rdma_event_channel*)>;
+  using EventChannel = std::unique_ptr<rdma_event_channel, void (*)(rdma_event_channel*)>;
   using Id = std::unique_ptr<rdma_cm_id, int (*)(rdma_cm_id*)>;
 
   // Listens, and resolves the route. Both calls throw if refused.
@@ -19,8 +19,8 @@ class ConnectionManager {
   ibv_context* context() const { return client_->verbs; }
 
  private:
-  Channel active_;
-  Channel passive_;
+  EventChannel active_;
+  EventChannel passive_;
   Id listener_;
   Id client_;
   Id server_{nullptr, rdma_destroy_id};

@@ -30,7 +30,7 @@ using Scene = std::function<void()>;
 
 constexpr const char* kNode = "/dev/infiniband/uverbs0";
 
-void or_exit(bool worked, const char* what) {
+void exit_unless(bool worked, const char* what) {
   if (worked) return;
   std::perror(what);
   _exit(126);
@@ -137,7 +137,7 @@ class Cgroup {
     attach.target_fd = open(folder_.c_str(), O_RDONLY | O_CLOEXEC);
     attach.attach_bpf_fd = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load);
     attach.attach_type = BPF_CGROUP_DEVICE;
-    or_exit(syscall(SYS_bpf, BPF_PROG_ATTACH, &attach, sizeof attach) == 0, "bpf");
+    exit_unless(syscall(SYS_bpf, BPF_PROG_ATTACH, &attach, sizeof attach) == 0, "bpf");
   }
 
  private:
@@ -168,12 +168,12 @@ TEST(Doctor, KnowsADeviceOfAnotherNetworkNamespaceWithOrWithoutItsOwnSysfs) {
   shell(
       "for try in $(seq 100); do rdma system set netns exclusive 2>/dev/null && exit; sleep 0.1; done; exit "
       "1");
-  const auto leave = [] { or_exit(unshare(CLONE_NEWNET) == 0, "unshare"); };
+  const auto leave = [] { exit_unless(unshare(CLONE_NEWNET) == 0, "unshare"); };
   EXPECT_THAT(expect_error("device_in_other_namespace", leave), HasSubstr("rdma dev set"));
   EXPECT_THAT(expect_error("device_in_other_namespace",
                            [&] {
                              leave();
-                             or_exit(mount("sysfs", "/sys", "sysfs", 0, nullptr) == 0, "mount");
+                             exit_unless(mount("sysfs", "/sys", "sysfs", 0, nullptr) == 0, "mount");
                            }),
               HasSubstr("netns shared"));
   shell(
@@ -228,7 +228,7 @@ void refuse_netlink() {
                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EAFNOSUPPORT),
                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
   const sock_fprog program{std::size(filter), filter};
-  or_exit(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0, "seccomp");
+  exit_unless(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0, "seccomp");
 }
 
 TEST_F(DoctorOnProviders, NamesBothHalvesWhenTheDriversAbiIsRefused) {

@@ -17,11 +17,11 @@ namespace {
 
 using testing::HasSubstr;
 
-constexpr const char* kNode = "/dev/infiniband/umad0";
+constexpr const char* kUmadNode = "/dev/infiniband/umad0";
 
 // 0, or the errno of a real registration.
 int register_on_qp(std::uint32_t qpn) {
-  const int node = open(kNode, O_RDWR | O_CLOEXEC);
+  const int node = open(kUmadNode, O_RDWR | O_CLOEXEC);
   if (node < 0) return errno;
   ib_user_mad_reg_req2 request{.qpn = qpn};
   const int error = ioctl(node, IB_USER_MAD_REGISTER_AGENT2, &request) == 0 ? 0 : errno;
@@ -105,7 +105,7 @@ TEST(Umad, ANodeForRootOnlyIsAPermissionErrorAndNoFaultOfTheHost) {
     enter_private_mounts();
     if (cell().rxe()) {
       close(open("/run/umad-for-root", O_CREAT | O_WRONLY, 0600));
-      cover_with("/run/umad-for-root", kNode);
+      cover_with("/run/umad-for-root", kUmadNode);
     }
     become_ordinary_user();
   };

@@ -6,6 +6,7 @@
 
 #include "tests/guest/cell.hpp"
 #include "tests/guest/isolation.hpp"
+#include "tests/guest/shim_rig.hpp"
 #include "tests/support/command.hpp"
 
 namespace rdmashim::test {
@@ -38,8 +39,6 @@ Output pingpong(const std::string& prefix, const std::string& options) {
 // These programs exchange their addresses themselves, which iWARP cannot do.
 bool connects_by_hand() { return cell().rxe(); }
 bool has_extended_posting() { return cell().rxe() && cell().rdma_core >= 34; }
-bool has_paging() { return cell().rxe() && cell().kernel_from(6, 18); }
-
 void expect_passes(const Output& output, bool passes = true) {
   EXPECT_EQ(output.status == 0, passes) << output.out << output.err;
   if (passes) {

@@ -47,7 +47,8 @@ class ReportsFollowTheSchema : public testing::Environment {
   }
 };
 
-[[maybe_unused]] const auto* const registered = testing::AddGlobalTestEnvironment(new ReportsFollowTheSchema);
+[[maybe_unused]] const auto* const kValidation =
+    testing::AddGlobalTestEnvironment(new ReportsFollowTheSchema);
 
 }  // namespace
 }  // namespace rdmashim::test

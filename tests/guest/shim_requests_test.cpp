@@ -195,27 +195,27 @@ class ShimModify : public testing::Test, protected Rig {
 };
 
 const Words kStates{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
-const Words kBits{"STATE",
-                  "CUR_STATE",
-                  "EN_SQD_ASYNC_NOTIFY",
-                  "ACCESS_FLAGS",
-                  "PKEY_INDEX",
-                  "PORT",
-                  "QKEY",
-                  "AV",
-                  "PATH_MTU",
-                  "TIMEOUT",
-                  "RETRY_CNT",
-                  "RNR_RETRY",
-                  "RQ_PSN",
-                  "MAX_QP_RD_ATOMIC",
-                  "ALT_PATH",
-                  "MIN_RNR_TIMER",
-                  "SQ_PSN",
-                  "MAX_DEST_RD_ATOMIC",
-                  "PATH_MIG_STATE",
-                  "CAP",
-                  "DEST_QPN"};
+const Words kBitNames{"STATE",
+                      "CUR_STATE",
+                      "EN_SQD_ASYNC_NOTIFY",
+                      "ACCESS_FLAGS",
+                      "PKEY_INDEX",
+                      "PORT",
+                      "QKEY",
+                      "AV",
+                      "PATH_MTU",
+                      "TIMEOUT",
+                      "RETRY_CNT",
+                      "RNR_RETRY",
+                      "RQ_PSN",
+                      "MAX_QP_RD_ATOMIC",
+                      "ALT_PATH",
+                      "MIN_RNR_TIMER",
+                      "SQ_PSN",
+                      "MAX_DEST_RD_ATOMIC",
+                      "PATH_MIG_STATE",
+                      "CAP",
+                      "DEST_QPN"};
 
 TEST_F(ShimModify, EveryMissingAndEveryIllegalBitOfEveryTransitionIsNamed) {
   for (const Transition& step : transitions()) {
@@ -225,7 +225,7 @@ TEST_F(ShimModify, EveryMissingAndEveryIllegalBitOfEveryTransitionIsNamed) {
     valid.cur_qp_state = step.from;
     valid.qp_state = step.to;
     const unsigned right = IBV_QP_STATE | step.required;
-    for (unsigned bit = 1; bit < kBits.size(); ++bit) {
+    for (unsigned bit = 1; bit < kBitNames.size(); ++bit) {
       if ((step.optional >> bit & 1) != 0) continue;
       const unsigned mask = right ^ 1U << bit;
       ASSERT_TRUE(fails(qp.modify(valid, static_cast<int>(mask)),
@@ -235,7 +235,7 @@ TEST_F(ShimModify, EveryMissingAndEveryIllegalBitOfEveryTransitionIsNamed) {
                          "attr_mask",
                          mask,
                          right,
-                         {kBits[bit], name}}));
+                         {kBitNames[bit], name}}));
     }
     EXPECT_TRUE(succeeds(qp.modify(valid, static_cast<int>(right))));
   }

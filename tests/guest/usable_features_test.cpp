@@ -367,12 +367,12 @@ constexpr Attempt kAttempts[] = {
     {"op.flush", flush},
 };
 
-struct Outcome {
+struct Tried {
   std::vector<std::string> truthful_states;
   std::string account;
 };
 
-Outcome outcome_of(const Attempt& attempt) {
+Tried outcome_of(const Attempt& attempt) {
   try {
     const Effect effect = attempt.make();
     if (effect == Effect::kSeen) return {{"supported"}, "it worked"};
@@ -387,7 +387,7 @@ class UsableFeature : public testing::TestWithParam<Attempt> {};
 
 TEST_P(UsableFeature, VerdictMatchesADirectAttempt) {
   const Json& verdict = report_at("traffic").feature(GetParam().id);
-  const Outcome outcome = outcome_of(GetParam());
+  const Tried outcome = outcome_of(GetParam());
   EXPECT_THAT(outcome.truthful_states, testing::Contains(verdict.at("state").get<std::string>()))
       << "direct attempt: " << outcome.account << "\nprobe: " << verdict;
 }

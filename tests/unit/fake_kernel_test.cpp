@@ -85,8 +85,8 @@ class Wire {
   char* pages_;
 };
 
-struct Rig : VerbsRig, Wire {
-  explicit Rig(const Kernel& kernel, const Driver& driver = drivers::rxe())
+struct WireRig : VerbsRig, Wire {
+  explicit WireRig(const Kernel& kernel, const Driver& driver = drivers::rxe())
       : VerbsRig(kernel, driver), Wire(context->cmd_fd) {}
   using Wire::modify;
 };
@@ -94,7 +94,7 @@ struct Rig : VerbsRig, Wire {
 using Answers = std::map<int, std::vector<unsigned>>;
 
 TEST(FakeKernel, GivesTheLegacyAnswersRecordedOn49) {
-  Rig rig(kernels::v4_9);
+  WireRig rig(kernels::v4_9);
   Answers answers;
   for (unsigned number = 0; number <= 41; ++number) answers[rig.guarded(number)].push_back(number);
   EXPECT_EQ(answers, (Answers{{ENOSPC, {0, 1, 2, 3, 5, 9, 17, 18, 24, 32, 34}},
@@ -104,7 +104,7 @@ TEST(FakeKernel, GivesTheLegacyAnswersRecordedOn49) {
 }
 
 TEST(FakeKernel, GivesTheExtendedAnswersRecordedOn49) {
-  Rig rig(kernels::v4_9);
+  WireRig rig(kernels::v4_9);
   const std::map<unsigned, std::uint16_t> in_words{{1, 1},  {2, 1},  {18, 4}, {24, 7}, {26, 15},
                                                    {50, 3}, {51, 1}, {52, 4}, {53, 2}, {54, 1},
                                                    {55, 1}, {56, 1}, {57, 2}, {63, 1}};
@@ -117,7 +117,7 @@ TEST(FakeKernel, GivesTheExtendedAnswersRecordedOn49) {
 }
 
 TEST(FakeKernel, GivesTheOtherAnswersRecordedOn49) {
-  Rig rig(kernels::v4_9);
+  WireRig rig(kernels::v4_9);
   EXPECT_EQ(rig.guarded_method(0, 0), ENOTTY);
   for (int number = 19; number <= 31; ++number) EXPECT_EQ(rig.modify(kNoHandle, bit(number), false), EINVAL);
   rig.response.fill(0xa5a5a5a5);
@@ -133,7 +133,7 @@ TEST(FakeKernel, EachEraHasItsFingerprint) {
                                                      {Era::d, {EFAULT, EOPNOTSUPP, EOPNOTSUPP}},
                                                      {Era::e, {ENOSPC, EOPNOTSUPP, EOPNOTSUPP}}};
   for (const Kernel& kernel : kernels::all) {
-    Rig rig(kernel, drivers::mlx5_ib());
+    WireRig rig(kernel, drivers::mlx5_ib());
     const std::vector seen{rig.guarded(4), rig.guarded(10), rig.guarded(kExtended | 2)};
     EXPECT_EQ(seen, fingerprints.at(kernel.era())) << kernel.name.c_str();
   }
@@ -141,7 +141,7 @@ TEST(FakeKernel, EachEraHasItsFingerprint) {
 
 TEST(FakeKernel, OnlyEraEListsCommandsWithoutAContext) {
   for (const Kernel& kernel : kernels::all) {
-    Rig rig(kernel);
+    WireRig rig(kernel);
     const int fd = open("/dev/infiniband/uverbs0", O_RDWR | O_CLOEXEC);
     EXPECT_EQ(Wire(fd).guarded(1), kernel.era() == Era::e ? ENOSPC : EINVAL) << kernel.name.c_str();
     close(fd);
@@ -149,21 +149,21 @@ TEST(FakeKernel, OnlyEraEListsCommandsWithoutAContext) {
 }
 
 TEST(FakeKernel, AMissingExtendedCommandBelowTheHighestGivesEinvalInEraE) {
-  Rig rig(kernels::v6_1);
+  WireRig rig(kernels::v6_1);
   EXPECT_EQ(rig.guarded_extended(2, 1), EINVAL);
   EXPECT_EQ(rig.guarded_extended(50, 3), EOPNOTSUPP);
   EXPECT_EQ(rig.guarded_extended(26, 15), EFAULT);
 }
 
 TEST(FakeKernel, TooLongAWorkQueueRequestLooksAbsentBefore50) {
-  Rig rig(kernels::v4_14, drivers::mlx5_roce());
+  WireRig rig(kernels::v4_14, drivers::mlx5_roce());
   EXPECT_EQ(rig.guarded_extended(54, 1), EFAULT);
   EXPECT_EQ(rig.guarded_extended(54, 8), EOPNOTSUPP);
 }
 
 TEST(FakeKernel, TheCoreTestsHighMaskBitsBeforeTheHandle) {
   const auto answers = [](const Kernel& kernel) {
-    Rig rig(kernel, drivers::mlx5_ib());
+    WireRig rig(kernel, drivers::mlx5_ib());
     return std::vector{rig.modify(kNoHandle, bit(21), false), rig.modify(kNoHandle, bit(21), true),
                        rig.modify(kNoHandle, bit(25), true), rig.modify(kNoHandle, bit(26), true)};
   };
@@ -172,7 +172,7 @@ TEST(FakeKernel, TheCoreTestsHighMaskBitsBeforeTheHandle) {
 }
 
 TEST(FakeKernel, AnIoctlNeedsTheDriverIdAndAKnownMethod) {
-  Rig rig(kernels::v6_1);
+  WireRig rig(kernels::v6_1);
   EXPECT_EQ(rig.guarded_method(0xfff, 0, 1), EINVAL);
   EXPECT_EQ(rig.guarded_method(0xfff, 0), EPROTONOSUPPORT);
   EXPECT_EQ(rig.guarded_method(7, 4), EFAULT);
@@ -181,7 +181,7 @@ TEST(FakeKernel, AnIoctlNeedsTheDriverIdAndAKnownMethod) {
 
 TEST(FakeKernel, AnIoctlNeedsAContextOn418Only) {
   for (const Kernel& kernel : {kernels::v4_18, kernels::v4_19}) {
-    Rig rig(kernel);
+    WireRig rig(kernel);
     const int fd = open("/dev/infiniband/uverbs0", O_RDWR | O_CLOEXEC);
     EXPECT_EQ(Wire(fd).guarded_method(14, 0), kernel.tree == 418 ? EINVAL : EFAULT);
     EXPECT_EQ(rig.guarded_method(14, 0), EFAULT);
@@ -191,7 +191,7 @@ TEST(FakeKernel, AnIoctlNeedsAContextOn418Only) {
 
 TEST(FakeKernel, CatchesAShortWriteFromAnOrdinaryBufferBefore50) {
   for (const Kernel& kernel : kernels::all) {
-    Rig rig(kernel);
+    WireRig rig(kernel);
     const std::array<ib_uverbs_cmd_hdr, 4> dealloc_pd{{{4, 2, 0}}};
     rig.send(dealloc_pd.data(), 8);
     EXPECT_THAT(rig.host.take_violations(), SizeIs(kernel.era() == Era::e ? 0 : 1)) << kernel.name.c_str();
@@ -199,7 +199,7 @@ TEST(FakeKernel, CatchesAShortWriteFromAnOrdinaryBufferBefore50) {
 }
 
 TEST(FakeKernel, CatchesTheShortWritesThatRunFrom50) {
-  Rig rig(kernels::v6_1, drivers::mlx5_roce());
+  WireRig rig(kernels::v6_1, drivers::mlx5_roce());
   for (const unsigned number : {26, 51}) {
     const Headers empty = rig.headers(number, 0);
     rig.send(&empty, sizeof empty);
@@ -211,14 +211,14 @@ TEST(FakeKernel, CatchesTheShortWritesThatRunFrom50) {
 }
 
 TEST(FakeKernel, CatchesAnIoctlThatReachesItsHandler) {
-  Rig rig(kernels::v6_1);
+  WireRig rig(kernels::v6_1);
   const ib_uverbs_ioctl_hdr get_context{.length = 24, .method_id = 3, .driver_id = 14};
   rig.call(&get_context);
   EXPECT_THAT(rig.host.take_violations(), ElementsAre(HasSubstr("method 3 of object 0")));
 }
 
 TEST(FakeKernel, CatchesAnEmptyInvokeWriteOfAnExtendedCommand) {
-  Rig rig(kernels::v6_1);
+  WireRig rig(kernels::v6_1);
   const auto invoke = [&](std::uint64_t command) {
     const ib_uverbs_ioctl_hdr header{.length = 40, .num_attrs = 1, .driver_id = 14};
     const ib_uverbs_attr attribute{.attr_id = 2, .len = 8, .data = command};
@@ -234,7 +234,7 @@ TEST(FakeKernel, CatchesAnEmptyInvokeWriteOfAnExtendedCommand) {
 }
 
 TEST(FakeKernel, AllowsOnlyTheExtendedRawModifyOfALiveQp) {
-  Rig rig(kernels::v6_1);
+  WireRig rig(kernels::v6_1);
   const std::uint32_t handle = rig.qp()->handle;
   EXPECT_EQ(rig.modify(handle, IBV_QP_RATE_LIMIT, true), EOPNOTSUPP);
   rig.modify(handle, IBV_QP_STATE, false);
@@ -243,7 +243,7 @@ TEST(FakeKernel, AllowsOnlyTheExtendedRawModifyOfALiveQp) {
 }
 
 TEST(FakeKernel, CatchesAWriteOnAnInheritedDescriptor) {
-  Rig rig(kernels::v4_9);
+  WireRig rig(kernels::v4_9);
   const pid_t child = fork();
   if (child == 0) _exit(rig.guarded(1));
   int status = 0;
@@ -254,14 +254,14 @@ TEST(FakeKernel, CatchesAWriteOnAnInheritedDescriptor) {
 
 TEST(FakeKernel, CatchesAFailedQpCreationOnAnOldRxeOnly) {
   for (const Kernel& kernel : {kernels::v4_19, kernels::v5_10}) {
-    Rig rig(kernel);
+    WireRig rig(kernel);
     EXPECT_EQ(rig.qp(IBV_QPT_RC, {1, 1, 1, 1, 1024}), nullptr);
     EXPECT_THAT(rig.host.take_violations(), SizeIs(kernel.tree < 510 ? 1 : 0));
   }
 }
 
 TEST(FakeKernel, CatchesAnEmptyQueueOnSiw) {
-  Rig rig(kernels::v6_1, drivers::siw());
+  WireRig rig(kernels::v6_1, drivers::siw());
   rig.qp(IBV_QPT_RC, {1, 0, 1, 1, 0});
   EXPECT_THAT(rig.host.take_violations(), ElementsAre(HasSubstr("depth of 0")));
 }
@@ -278,7 +278,7 @@ TEST(FakeKernel, CatchesABadPortABadStateAndAFalseCurrentState) {
 }
 
 TEST(FakeKernel, AViolationThatIsNotTakenFailsTheTest) {
-  const auto misbehave = [] { Rig(kernels::v6_1, drivers::siw()).qp(IBV_QPT_RC, {}); };
+  const auto misbehave = [] { WireRig(kernels::v6_1, drivers::siw()).qp(IBV_QPT_RC, {}); };
   EXPECT_NONFATAL_FAILURE(misbehave(), "depth of 0");
 }
 

@@ -18,11 +18,11 @@ using testing::AllOf;
 using testing::ContainsRegex;
 using testing::HasSubstr;
 using testing::Not;
-using Words = std::vector<std::string>;
+using Arguments = std::vector<std::string>;
 
-Host one_device() { return {.devices = {{"rxe0", drivers::rxe()}}}; }
+Host one_rxe_device() { return {.devices = {{"rxe0", drivers::rxe()}}}; }
 
-test::Output probe(const FakeHost& host, Words options = {}, Words environment = {}) {
+test::Output probe(const FakeHost& host, Arguments options = {}, Arguments environment = {}) {
   options.insert(options.begin(), {test::built("rdmashim"), "probe"});
   environment.insert(environment.begin(), {"NO_COLOR=", "CLICOLOR_FORCE="});
   return host.run(options, environment);
@@ -33,7 +33,7 @@ std::string on_a_terminal(const FakeHost& host, const std::string& setting) {
   int terminal = -1;
   const winsize size{.ws_row = 24, .ws_col = 100};
   EXPECT_EQ(openpty(&screen, &terminal, nullptr, nullptr, &size), 0);
-  Words environment = host.environment();
+  Arguments environment = host.environment();
   environment.insert(environment.end(), {"NO_COLOR=", "CLICOLOR_FORCE=", "TERM=xterm", setting});
   std::string shown;
   std::thread reader([&] {
@@ -55,7 +55,7 @@ std::string contents(const fs::path& path) {
 }
 
 TEST(ProbeTable, GroupsFeaturesByFamilyAndAnswerAndNamesFallbacks) {
-  const FakeHost host(one_device());
+  const FakeHost host(one_rxe_device());
   const test::Output table = probe(host);
   EXPECT_EQ(table.status, 0);
   EXPECT_EQ(table.err, "");
@@ -68,7 +68,7 @@ TEST(ProbeTable, GroupsFeaturesByFamilyAndAnswerAndNamesFallbacks) {
 }
 
 TEST(ProbeTable, AllGivesEachFeatureARow) {
-  const FakeHost host(one_device());
+  const FakeHost host(one_rxe_device());
   EXPECT_THAT(
       probe(host, {"--all"}).out,
       AllOf(ContainsRegex("\n +supported +uverbs.write.reg_mr"), ContainsRegex("\n +supported +qp.uc"),
@@ -81,7 +81,7 @@ TEST(ProbeTable, ATwinDeviceIsNotRepeated) {
 }
 
 TEST(ProbeTable, HasColourOnlyOnATerminalThatWantsIt) {
-  const FakeHost host(one_device());
+  const FakeHost host(one_rxe_device());
   EXPECT_THAT(on_a_terminal(host, "NO_COLOR="),
               AllOf(HasSubstr("\033[32msupported"), HasSubstr("\033[31munsupported")));
   for (const char* setting : {"NO_COLOR=1", "TERM=dumb"})
@@ -94,7 +94,8 @@ TEST(ProbeTable, ControlCharactersInNamesDoNotReachTheTerminal) {
   Host description{.devices = {{"a\033[2Jb\a", drivers::rxe()}}};
   description.devices[0].port(1).gids[1].netdev = "c\033]0;d";
   const FakeHost host(description);
-  for (const Words& options : {Words{"--all"}, Words{"--format", "json"}, Words{"--device", "\033x"}}) {
+  for (const Arguments& options :
+       {Arguments{"--all"}, Arguments{"--format", "json"}, Arguments{"--device", "\033x"}}) {
     const test::Output output = probe(host, options);
     EXPECT_THAT(output.out + output.err, AllOf(HasSubstr("[2Jb"), Not(ContainsRegex("[\033\a]"))))
         << options[0];
@@ -102,16 +103,17 @@ TEST(ProbeTable, ControlCharactersInNamesDoNotReachTheTerminal) {
 }
 
 TEST(ProbeUsage, AWrongWordGivesStatus2AndListsTheValidOnes) {
-  const FakeHost host(one_device());
-  const std::pair<Words, const char*> cases[] = {{{"--device", "mlx5_0"}, "rxe0"},
-                                                 {{"--device", ""}, "rxe0"},
-                                                 {{"--level", "deep"}, "kernel.*context.*objects.*traffic"},
-                                                 {{"--format", "xml"}, "table.*json"},
-                                                 {{"--colour"}, "--device.*--level.*--format"},
-                                                 {{"rxe0"}, "--device"},
-                                                 {{"--level"}, "needs a value"},
-                                                 {{"--all=1"}, "does not take a value"},
-                                                 {{"--timeout", "soon"}, "seconds"}};
+  const FakeHost host(one_rxe_device());
+  const std::pair<Arguments, const char*> cases[] = {
+      {{"--device", "mlx5_0"}, "rxe0"},
+      {{"--device", ""}, "rxe0"},
+      {{"--level", "deep"}, "kernel.*context.*objects.*traffic"},
+      {{"--format", "xml"}, "table.*json"},
+      {{"--colour"}, "--device.*--level.*--format"},
+      {{"rxe0"}, "--device"},
+      {{"--level"}, "needs a value"},
+      {{"--all=1"}, "does not take a value"},
+      {{"--timeout", "soon"}, "seconds"}};
   for (const auto& [options, listed] : cases) {
     const test::Output output = probe(host, options);
     EXPECT_EQ(output.status, 2) << options[0];
@@ -121,7 +123,7 @@ TEST(ProbeUsage, AWrongWordGivesStatus2AndListsTheValidOnes) {
 }
 
 TEST(ProbeOutput, ReplacesTheFileOnlyWithAWholeReportAndKeepsItsMode) {
-  const FakeHost host(one_device());
+  const FakeHost host(one_rxe_device());
   const fs::path file = host.sysfs() / "out/report";
   host.write_sysfs("out/report", "old");
   fs::permissions(file, fs::perms::owner_read | fs::perms::owner_write);
@@ -136,7 +138,7 @@ TEST(ProbeOutput, ReplacesTheFileOnlyWithAWholeReportAndKeepsItsMode) {
 }
 
 TEST(ProbeOutput, AFileThatCannotBeWrittenGivesStatus2) {
-  const FakeHost host(one_device());
+  const FakeHost host(one_rxe_device());
   for (const fs::path& file : {host.sysfs() / "missing/report", host.sysfs(), fs::path("/dev/full")}) {
     const test::Output output = probe(host, {"--level", "kernel", "--output", file});
     EXPECT_EQ(output.status, 2);
@@ -145,7 +147,7 @@ TEST(ProbeOutput, AFileThatCannotBeWrittenGivesStatus2) {
 }
 
 // The numbers of the reports that depart from the schema.
-std::string invalid_among(const Words& reports) {
+std::string invalid_among(const Arguments& reports) {
   constexpr const char* kValidate = R"(
 import json, sys, jsonschema
 schema = json.load(open(sys.argv[1]))
@@ -157,7 +159,7 @@ for number, report in enumerate(sys.argv[2:]):
         print(number, list(error.path), error.message[:200], file=sys.stderr)
         break
 )";
-  Words argv{"/usr/bin/python3", "-c", kValidate, RDMASHIM_SOURCE_DIR "/docs/report.schema.json"};
+  Arguments argv{"/usr/bin/python3", "-c", kValidate, RDMASHIM_SOURCE_DIR "/docs/report.schema.json"};
   argv.insert(argv.end(), reports.begin(), reports.end());
   const test::Output output = test::run({argv});
   EXPECT_EQ(output.status, 0) << output.err;
@@ -166,30 +168,30 @@ for number, report in enumerate(sys.argv[2:]):
 
 TEST(ReportSchema, FitsHealthyOldAndTroubledHosts) {
   const std::pair<Host, const char*> cases[] = {
-      {one_device(), "traffic"},
-      {one_device(), "kernel"},
+      {one_rxe_device(), "traffic"},
+      {one_rxe_device(), "kernel"},
       {{}, "objects"},
       {{.rdma_modules = false}, "objects"},
-      {{.library = {0}, .devices = one_device().devices}, "objects"},
+      {{.library = {0}, .devices = one_rxe_device().devices}, "objects"},
       {{.kernel = kernels::v3_10, .library = {17}, .devices = {{"mthca0", drivers::mthca(), 2}}}, "objects"},
       {{.kernel = kernels::future, .devices = {{"mlx5_0", drivers::mlx5_roce()}}}, "context"},
       {{.devices = {{"siw0", drivers::siw()}},
         .faults = {{.verb = Verb::create_qp, .effect = Effect::crash}}},
        "objects"}};
-  Words reports;
+  Arguments reports;
   for (const auto& [host, level] : cases)
     reports.push_back(probe(FakeHost(host), {"--format", "json", "--level", level}).out);
   EXPECT_EQ(invalid_among(reports), "\n");
 }
 
 TEST(ReportSchema, RejectsABrokenReport) {
-  const std::string good = probe(FakeHost(one_device()), {"--format", "json", "--level", "kernel"}).out;
+  const std::string good = probe(FakeHost(one_rxe_device()), {"--format", "json", "--level", "kernel"}).out;
   const std::pair<std::string, std::string> changes[] = {{R"("schema")", R"("scheme")"},
                                                          {R"("supported")", R"("fine")"},
                                                          {R"("devices")", R"("adapters")"},
                                                          {R"("advertised")", R"("guessed")"},
                                                          {R"("qp.rc")", R"("QP RC")"}};
-  Words reports;
+  Arguments reports;
   for (const auto& [from, to] : changes)
     reports.push_back(std::string(good).replace(good.find(from), from.size(), to));
   EXPECT_THAT(invalid_among(reports), testing::StartsWith("0 1 2 3 4 \n"));

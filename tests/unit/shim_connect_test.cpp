@@ -10,7 +10,7 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-using Bytes = std::vector<std::uint8_t>;
+using Encoded = std::vector<std::uint8_t>;
 using Options = rdmashim_connect_options;
 
 constexpr Options kDefaults = RDMASHIM_CONNECT_DEFAULTS;
@@ -18,9 +18,9 @@ constexpr Options kDefaults = RDMASHIM_CONNECT_DEFAULTS;
 constexpr std::size_t kVersion = 4, kFlags = 5, kQpType = 6, kPort = 7, kGidType = 8, kMtu = 9,
                       kQpNumber = 12, kPsn = 16, kGid = 24, kEce = 40;
 
-Bytes stored_description() {
+Encoded stored_description() {
   std::ifstream file(RDMASHIM_SOURCE_DIR "/tests/unit/fixtures/endpoint-v1.hex");
-  Bytes bytes;
+  Encoded bytes;
   for (std::string line; std::getline(file, line);) {
     std::istringstream words(line.substr(0, line.find('#')));
     for (unsigned byte = 0; words >> std::hex >> byte;) bytes.push_back(byte);
@@ -38,8 +38,8 @@ struct End {
     EXPECT_OK(rdmashim_prepare_qp(rig.device, queue.qp, &port, &options, &local));
   }
 
-  Bytes description() const { return {std::begin(local.bytes), std::end(local.bytes)}; }
-  rdmashim_status connect(const Bytes& remote) const {
+  Encoded description() const { return {std::begin(local.bytes), std::end(local.bytes)}; }
+  rdmashim_status connect(const Encoded& remote) const {
     return rdmashim_connect_qp(rig.device, queue.qp, &local, remote.empty() ? local.bytes : remote.data(),
                                remote.size(), &options);
   }
@@ -159,7 +159,7 @@ TEST(Connecting, OnInfinibandUsesAGrhOnlyAcrossSubnetsOrWhenThePeerNeedsOne) {
   } cases[] = {{kFlags, 0, 0}, {kGid + 7, 1, 1}, {kFlags, 1, 1}};
   for (const auto& [offset, flip, global] : cases) {
     const End end(rig);
-    Bytes peer = end.description();
+    Encoded peer = end.description();
     peer[offset] ^= flip;
     ASSERT_OK(end.connect(peer));
     EXPECT_EQ(end.attr().ah_attr.dlid, 11);
@@ -180,7 +180,7 @@ TEST(Connecting, RetriesAnUnansweredPeerOnlySoOftenAndKeepsPostedReceives) {
   Rig rig(on(drivers::rxe()));
   const End end(rig);
   ASSERT_OK(rig.receive(end.queue, 5, rig.sge(0, 8)));
-  Bytes nobody = end.description();
+  Encoded nobody = end.description();
   nobody[kGid + 15] = 9;
   EXPECT_FAILS(end.connect(nobody), "peer_unresolved", "", "192.0.2.9");
   EXPECT_EQ(rig.host.calls(Verb::resolve_neighbour), kDefaults.attempts);
@@ -263,7 +263,7 @@ Options with_ece() {
 TEST(Ece, IsExchangedWhenBothEndsHaveIt) {
   Rig rig(on(drivers::mlx5_roce()));
   const End end(rig, with_ece());
-  Bytes peer = end.description();
+  Encoded peer = end.description();
   peer[kEce + 7] = 0x42;
   ASSERT_OK(end.connect(peer));
   ibv_ece ece{};
@@ -305,8 +305,8 @@ TEST(Endpoint, TheSameEndIsStillWrittenAsTheStoredBytes) {
   host.devices[0].driver.attr.orig_attr.max_qp_rd_atom = 4;
   host.devices[0].driver.attr.orig_attr.max_qp_init_rd_atom = 2;
   Rig rig(host);
-  const Bytes stored = stored_description();
-  Bytes written = End(rig).description();
+  const Encoded stored = stored_description();
+  Encoded written = End(rig).description();
   // The QP's number and its PSN are new each time.
   std::copy_n(&stored[kQpNumber], 8, &written[kQpNumber]);
   EXPECT_EQ(written, stored);
@@ -315,9 +315,9 @@ TEST(Endpoint, TheSameEndIsStillWrittenAsTheStoredBytes) {
 TEST(Endpoint, ATruncatedForeignNewerOrDamagedOneIsRefusedBeforeTheQpChanges) {
   Rig rig(on(drivers::rxe()));
   const End end(rig);
-  const Bytes good = stored_description();
+  const Encoded good = stored_description();
   for (std::size_t length = 0; length < good.size(); ++length)
-    EXPECT_FAILS(end.connect(Bytes(good.data(), good.data() + length)), "bad_endpoint",
+    EXPECT_FAILS(end.connect(Encoded(good.data(), good.data() + length)), "bad_endpoint",
                  "length " + std::to_string(length) + " 64");
   const struct {
     std::size_t offset;
@@ -335,12 +335,12 @@ TEST(Endpoint, ATruncatedForeignNewerOrDamagedOneIsRefusedBeforeTheQpChanges) {
                  {kQpNumber, 1, "qp_number"},
                  {kPsn, 1, "psn"}};
   for (const auto& [offset, value, blame] : changes) {
-    Bytes changed = good;
+    Encoded changed = good;
     changed[offset] = value;
     EXPECT_FAILS(end.connect(changed), "bad_endpoint", blame);
   }
   EXPECT_EQ(rig.host.calls(Verb::modify_qp), 1);
-  Bytes padded = good;
+  Encoded padded = good;
   padded.resize(100, 0xff);
   EXPECT_OK(end.connect(padded));
 }

@@ -7,8 +7,6 @@
 namespace rdmashim::fake::kernel {
 namespace {
 
-constexpr int kFuture = kernels::future.tree;
-
 constexpr Command kLegacy[] = {
     {0, "GET_CONTEXT", 8, 8},
     {1, "QUERY_DEVICE", 8, 176},

@@ -5,6 +5,8 @@
 
 namespace rdmashim::fake::kernel {
 
+constexpr int kFuture = kernels::future.tree;
+
 inline constexpr std::uint32_t kExtendedFlag = 0x80000000;
 inline constexpr unsigned kQueryDevice = 1;
 inline constexpr unsigned kModifyQp = 26;

@@ -19,8 +19,6 @@ struct Methods {
   Op needs = Op::basic;
 };
 
-constexpr int kFuture = kernels::future.tree;
-
 constexpr Methods kMethods[] = {
     {0, 0, 2, 500},                      // DEVICE: INVOKE_WRITE, INFO_HANDLES, QUERY_PORT
     {0, 3, 6, 510},                      // DEVICE: GET_CONTEXT to QUERY_GID_ENTRY
