@@ -5,6 +5,7 @@ project(rdmashim VERSION 0.1.0 LANGUAGES C CXX
 option(RDMASHIM_TESTS "Build the tests and benchmarks" OFF)
 option(RDMASHIM_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(RDMASHIM_WERROR "Treat warnings as errors" OFF)
+option(RDMASHIM_COVERAGE "Count the lines that run, for lcov" OFF)
 set(RDMASHIM_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 include(GNUInstallDirs)
@@ -15,7 +16,6 @@ add_subdirectory(probes)
 add_subdirectory(shim)
 add_subdirectory(cli)
 include(cmake/Install.cmake)
-
 
 if(RDMASHIM_EXAMPLES OR RDMASHIM_TESTS)
   add_subdirectory(examples)

@@ -8,6 +8,7 @@
 
 #include "shim/device.hpp"
 #include "shim/explain/common.hpp"
+#include "shim/inside.hpp"
 #include "shim/last_error.hpp"
 
 namespace rdmashim {
@@ -19,21 +20,6 @@ struct Required {
 
 #define RDMASHIM_NEED(argument) \
   ::rdmashim::Required { #argument, argument }
-
-// Marks the thread as working in the shim, so that the preload passes its verbs straight on.
-class Inside {
- public:
-  Inside() : was_(std::exchange(inside_, true)) {}
-  Inside(const Inside&) = delete;
-  Inside& operator=(const Inside&) = delete;
-  ~Inside() { inside_ = was_; }
-
-  static bool now() { return inside_; }
-
- private:
-  static inline thread_local constinit bool inside_ = false;
-  bool was_;
-};
 
 // Logs the error, and makes it the thread's last. `device` may be null.
 rdmashim_status publish(Device* device, Error error);
@@ -51,7 +37,7 @@ rdmashim_status entry_without_device(std::initializer_list<Required> required, B
     }
     Result<> outcome = body();
     return outcome ? RDMASHIM_OK : publish(device, std::move(outcome.error()));
-  } catch (const std::exception&) {  // Not `...`: a cancelled thread unwinds through here.
+  } catch (const std::exception&) {
     return set_out_of_memory();
   }
 }

@@ -112,6 +112,7 @@ rdmashim_status rdmashim_adopt_sized(ibv_context* context, const rdmashim_option
 }
 
 void rdmashim_close(rdmashim_device* device) {
+  const Inside inside;
   if (device != nullptr && device->owns_context() && under_preload()) preload::detach(device->context());
   delete device;
 }

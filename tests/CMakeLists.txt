@@ -7,6 +7,12 @@ function(rdmashim_unoptimised target)
   target_compile_options(${target} PRIVATE -O0)
 endfunction()
 
+# A build with sanitizers or line counts is not one to install or to measure.
+if(RDMASHIM_SANITIZE OR RDMASHIM_COVERAGE)
+  set(instrumented ON)
+  add_compile_definitions(RDMASHIM_INSTRUMENTED)
+endif()
+
 # Everything that ctest runs on the build machine.
 add_custom_target(host_tests)
 

@@ -24,14 +24,13 @@ Runs COMMAND, or else the guest tests, on real kernels under QEMU. See docs/matr
   --rdma-core R    $(comma_list "${rdma_cores[@]}") (default: $default_rdma_core)
   --driver D       rxe (default), or siw on kernel $siw_kernel
   --cross-section  instead of those three: ${#cross_section[@]} cells that touch every kernel, release and driver
-    --all-cells      instead of those three: every combination
+  --all-cells      instead of those three: every combination
   --own-kernel P   boot your kernel: its .deb files, or its image and its folder of modules; repeat for each part
   --user           run COMMAND as uid 65534, not root
   --timeout S      seconds allowed to each guest (default: 600)
   --keep FOLDER    keep each cell's output, logs and job folder there
   --report         with --keep: probe each cell first, and keep report.json
   --junit FILE     write the results as JUnit XML
-
 
 The first three can be repeated, and take comma lists.
 END
@@ -85,7 +84,7 @@ backports_series() (
 check_kernel() {
   local valid served
   valid=$(comma_list "${standard_kernels[@]}")
-    is_one_of "$1" "${standard_kernels[@]}" ${own_kernel:+own} && return
+  is_one_of "$1" "${standard_kernels[@]}" ${own_kernel:+own} && return
   could_be_in_backports "$1" || refuse_usage "unknown kernel '$1'; valid: $valid, or a series in $backports_suite"
   is_cached "kernel-$1-rxe" && return
   served=$(backports_series)
@@ -120,7 +119,7 @@ combine_axes() {
 parse_options() {
   read_arguments "$@"
   [[ $deadline =~ ^[1-9][0-9]*$ ]] || refuse_usage "--timeout takes a whole number of seconds above 0, not '$deadline'"
-    [[ -z $prober || -n $keep ]] || refuse_usage "--report needs --keep"
+  [[ -z $prober || -n $keep ]] || refuse_usage "--report needs --keep"
   [[ -z $prober || -x $prober ]] || die "$prober is not built; run ci/quickstart"
   ((${#own_kernel[@]} == 0)) || chosen_kernels+=(own)
   if ! $cross_section_wanted && ! $all_wanted; then

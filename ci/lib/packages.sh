@@ -12,7 +12,7 @@ lint_packages=(clang-format clang-tidy shellcheck jq)
 test_packages=(libgtest-dev libgmock-dev python3-jsonschema ibverbs-utils rdmacm-utils strace
   nlohmann-json3-dev prometheus prometheus-node-exporter ansible-core chromium curl
   perftest python3-pyverbs ibsim-utils opensm infiniband-diags valgrind procps git groff-base pahole libxml2-utils
-  clang-14 libclang-rt-14-dev python3-yaml fonts-dejavu-core)
+  clang-14 libclang-rt-14-dev python3-yaml fonts-dejavu-core lcov libjson-xs-perl librapidcheck-dev)
 packaging_packages=(dpkg-dev file)
 bench_packages=(jq hyperfine ucx-utils time)
 

@@ -56,7 +56,7 @@ test_host_wrong_options_are_refused() {
   expect_refusal '--rdma-core R' --kernal 6.1
   expect_refusal '--kernel needs a value' --kernel
   expect_refusal 'whole number' --timeout 0
-    expect_refusal 'chooses its own' --cross-section --kernel 6.1
+  expect_refusal 'chooses its own' --cross-section --kernel 6.1
   expect_refusal 'needs --keep' --report
   expect_refusal "cannot read 'absent.deb'" --own-kernel absent.deb
 }

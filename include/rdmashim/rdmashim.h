@@ -4,12 +4,17 @@
  * move over one call at a time. Each makes the native call first, and looks for a cause only when that has
  * failed.
  *
- * Errors:    a call returns RDMASHIM_OK or an error class; rdmashim_last_error() has the rest.
- * Threads:   any call may be made from any thread, except that nothing may use an object while it is
- * destroyed. Ownership: an object belongs to the caller. It may be destroyed with plain verbs, unless its
- * call says otherwise. Sizes:     structures that grow cross the ABI with their size. The inline calls supply
- * it to the *_sized ones. Linking:   link only librdmashim. It loads libibverbs when first needed, and says
- * so when there is none. */
+ * Errors: a call returns RDMASHIM_OK or an error class; rdmashim_last_error() has the rest.
+ *
+ * Threads: any call may be made from any thread, except that nothing may use an object while it is destroyed.
+ * Only the two calls that wait for an event are cancellation points.
+ *
+ * Ownership: an object belongs to the caller. It may be destroyed with plain verbs, unless its call says
+ * otherwise.
+ *
+ * Sizes: structures that grow cross the ABI with their size. The inline calls supply it to the *_sized ones.
+ *
+ * Linking: link only librdmashim. It loads libibverbs when first needed, and says so when there is none. */
 #ifndef RDMASHIM_H
 #define RDMASHIM_H
 

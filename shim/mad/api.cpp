@@ -52,7 +52,10 @@ rdmashim_status rdmashim_mad_open(const char* device, uint8_t number, rdmashim_m
   });
 }
 
-void rdmashim_mad_close(rdmashim_mad_port* port) { delete port; }
+void rdmashim_mad_close(rdmashim_mad_port* port) {
+  const Inside inside;
+  delete port;
+}
 
 rdmashim_status rdmashim_mad_query_port_sized(rdmashim_mad_port* port, rdmashim_mad_port_info* info,
                                               size_t size) {

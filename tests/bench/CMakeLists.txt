@@ -1,5 +1,5 @@
-# The programs behind the scripts in this folder. Counts taken with sanitizers would mean nothing.
-if(RDMASHIM_SANITIZE)
+# The programs behind the scripts in this folder. 
+if(instrumented)
   return()
 endif()
 find_library(RDMASHIM_IBVERBS_LIBRARY ibverbs REQUIRED)

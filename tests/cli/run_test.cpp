@@ -92,6 +92,22 @@ TEST(Run, AForkedChildDoesNotRepeatItsParentsSummary) {
       count(host.run(under({}, scene("family")), {"LSAN_OPTIONS=detect_leaks=0"}).err, "2 times in all"), 1U);
 }
 
+TEST(Run, ThreadsComeAndGoWithContextsOfTheirOwn) {
+  const FakeHost host(rxe_with(28));
+  const Output shimmed = host.run(under({}, scene("threads")));
+  EXPECT_EQ(shimmed.status, 0) << shimmed.out << shimmed.err;
+  EXPECT_EQ(count(shimmed.err, "24 times in all: ibv_create_cq"), 1U) << shimmed.err;
+  EXPECT_THAT(host.leaks(), IsEmpty());
+}
+
+TEST(Run, AThreadCanBeCancelled) {
+  const Output shimmed =
+      FakeHost(rxe_with(44))
+          .run(under({}, scene("cancel")), {"ASAN_OPTIONS=verify_asan_link_order=0:use_sigaltstack=0"});
+  EXPECT_EQ(shimmed.out, "cancelled 1\n");
+  EXPECT_THAT(shimmed.err, HasSubstr("[over_device_limit;"));
+}
+
 TEST(Run, NoEmulatedObjectReachesTheProviderWhereverTheProgramPassesIt) {
   const std::string expected = "state 3, same cq 1, resized 1\nwoken 1, id 5, word 7\nstatus 0, word 7\n";
   EXPECT_EQ(FakeHost(rxe_with(44)).run(scene("extended")).out, expected);
@@ -256,8 +272,7 @@ TEST(Run, ManyProcessesShareOneLogOfWholeLines) {
                                               {"wr_api.emulate 1", 8}}));
 }
 
-// Valgrind cannot run a program that has a sanitizer.
-#ifndef __SANITIZE_ADDRESS__
+#ifndef RDMASHIM_INSTRUMENTED
 // The instructions that each hook runs for one call, by the name of its kind.
 std::map<std::string, double> hook_costs(const Words& options) {
   constexpr double kRounds = 1000;

@@ -16,6 +16,9 @@ endfunction()
 rdmashim_fake_library(fake_kernel SHARED kernel/commands.cpp kernel/device_attr.cpp kernel/ioctl.cpp kernel/libc.cpp
                       kernel/process.cpp kernel/qp.cpp kernel/transitions.cpp kernel/write.cpp)
 target_link_libraries(fake_kernel PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+# It is preloaded into programs that have no sanitizer, and that of threads cannot start up behind it.
+target_compile_options(fake_kernel PRIVATE -fno-sanitize=thread)
+target_link_options(fake_kernel PRIVATE -fno-sanitize=thread)
 
 rdmashim_fake_library(fake_provider SHARED provider/cq.cpp provider/device.cpp provider/memory.cpp provider/post.cpp
                       provider/qp.cpp provider/srq.cpp provider/wire.cpp)

@@ -49,13 +49,13 @@ extern "C" {
 
 long __sysconf(int name) noexcept;  // NOLINT(readability-redundant-declaration): only newer glibc declares it
 
-__attribute__((no_sanitize("address", "undefined"))) long sysconf(int name) noexcept {
+__attribute__((no_sanitize("address", "undefined", "thread"))) long sysconf(int name) noexcept {
   using namespace rdmashim::fake;
   return pretending && name == _SC_PHYS_PAGES ? static_cast<long>(physical / getpagesize()) : __sysconf(name);
 }
 
-__attribute__((no_sanitize("address", "undefined"))) int getrlimit(__rlimit_resource_t resource,
-                                                                   rlimit* limit) noexcept {
+__attribute__((no_sanitize("address", "undefined", "thread"))) int getrlimit(__rlimit_resource_t resource,
+                                                                             rlimit* limit) noexcept {
   using namespace rdmashim::fake;
   if (!pretending || resource != RLIMIT_MEMLOCK)
     return static_cast<int>(syscall(SYS_prlimit64, 0, resource, nullptr, limit));

@@ -13,6 +13,8 @@ target_link_libraries(loader PRIVATE ${CMAKE_DL_LIBS})
 
 add_library(interposer MODULE interposer.cpp)
 target_link_libraries(interposer PRIVATE ${CMAKE_DL_LIBS})
+# The thread sanitizer calls one of its functions before it is up.
+target_compile_options(interposer PRIVATE -fno-sanitize=thread)
 
 add_custom_target(test_programs)
 add_dependencies(test_programs subject subject_linked loader interposer rdmashim_cli)

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <map>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #ifdef WITH_RDMASHIM
@@ -281,6 +282,41 @@ void family(Stage& stage) {
   waitpid(child, nullptr, 0);
 }
 
+// Each thread opens and closes contexts of its own, and fails on the shared one.
+void threads(Stage& shared) {
+  std::array<std::jthread, 8> all;
+  for (std::jthread& thread : all) {
+    thread = std::jthread([&] {
+      for (int round = 0; round < 3; ++round) {
+        Stage own;
+        own.create(IBV_QP_EX_WITH_RDMA_WRITE);
+        must(ibv_qp_to_qp_ex(own.qp), "qp_ex");
+        own.connect();
+        must(own.post(IBV_WR_RDMA_WRITE), "post");
+        must(own.await().status, "poll");
+        must(ibv_create_cq(shared.context, 1 << 30, nullptr, nullptr, 0) != nullptr, "huge cq");
+      }
+    });
+  }
+}
+
+// As programs stop the thread that waits for events. The failure passes cancellation points as it is
+// explained.
+void cancel(Stage& stage) {
+  const auto wait = [](void* context) -> void* {
+    pthread_cancel(pthread_self());
+    ibv_create_cq(static_cast<ibv_context*>(context), 1 << 30, nullptr, nullptr, 0);
+    ibv_async_event event;
+    ibv_get_async_event(static_cast<ibv_context*>(context), &event);
+    return nullptr;
+  };
+  pthread_t thread{};
+  must(pthread_create(&thread, nullptr, wait, stage.context), "thread");
+  void* result = nullptr;
+  pthread_join(thread, &result);
+  std::printf("cancelled %d\n", result == PTHREAD_CANCELED);
+}
+
 #ifdef WITH_RDMASHIM
 void linked(Stage& stage) {
   rdmashim_device* device = nullptr;
@@ -307,8 +343,10 @@ void linked(Stage& stage) {
 
 int main(int argc, char** argv) {
   const std::map<std::string_view, void (*)(Stage&)> scenes{
-      {"healthy", healthy},   {"failures", failures},         {"extended", extended}, {"batch", batch},
-      {"overflow", overflow}, {"capabilities", capabilities}, {"family", family},     {"loop", loop},
+      {"healthy", healthy}, {"failures", failures}, {"extended", extended},
+      {"batch", batch},     {"overflow", overflow}, {"capabilities", capabilities},
+      {"family", family},   {"loop", loop},         {"threads", threads},
+      {"cancel", cancel},
 #ifdef WITH_RDMASHIM
       {"linked", linked},
 #endif

@@ -1,9 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(unit_tests ${sources})
 target_link_libraries(unit_tests PRIVATE test_support rdmashim_fakes rdmashim GTest::gtest_main)
-string(COMPARE NOTEQUAL "${RDMASHIM_SANITIZE}" "" sanitized)
-target_compile_definitions(unit_tests PRIVATE RDMASHIM_SANITIZED=${sanitized}
-                                              RDMASHIM_CMAKE="${CMAKE_COMMAND}" RDMASHIM_CC="${CMAKE_C_COMPILER}"
+target_compile_definitions(unit_tests PRIVATE RDMASHIM_CMAKE="${CMAKE_COMMAND}" RDMASHIM_CC="${CMAKE_C_COMPILER}"
                                               RDMASHIM_CXX="${CMAKE_CXX_COMPILER}")
 rdmashim_unoptimised(unit_tests)
 add_dependencies(unit_tests rdmashim_cli examples)

@@ -78,8 +78,7 @@ TEST(Programs, RunOnReleasesThatLackNewerSymbols) {
   }
 }
 
-// A sanitized build needs its run-time libraries, and is not one to install.
-#if !RDMASHIM_SANITIZED
+#ifndef RDMASHIM_INSTRUMENTED
 
 TEST(Programs, MakeTheSameSystemCallsAsWithRawVerbs) {
   const FakeHost host({.devices = {{"rxe0", drivers::rxe()}}});

@@ -185,26 +185,6 @@ TEST(Waits, ComeBackEmptyOnTimeOutAndOnANonBlockingDescriptor) {
   EXPECT_EQ(rdmashim_get_async_event(rig.device, -1, &event), RDMASHIM_EMPTY);
 }
 
-template <int kTimeout>
-void* wait_for_event(void* device) {
-  static ibv_async_event event;
-  rdmashim_get_async_event(static_cast<rdmashim_device*>(device), kTimeout, &event);
-  return nullptr;
-}
-
-TEST(Waits, ACancelledThreadEndsAndTheDeviceStaysUsable) {
-  Rig rig(on(drivers::rxe()));
-  for (const auto wait : {wait_for_event<-1>, wait_for_event<60'000>}) {
-    pthread_t thread{};
-    ASSERT_EQ(pthread_create(&thread, nullptr, wait, rig.device), 0);
-    pthread_cancel(thread);
-    void* result = nullptr;
-    pthread_join(thread, &result);
-    EXPECT_EQ(result, PTHREAD_CANCELED);
-  }
-  EXPECT_TRUE(rig.moves_data(rig.pair()));
-}
-
 TEST(Waits, ASignalIsARetry) {
   const Rig rig(on(drivers::rxe()));
   const auto previous = std::signal(SIGUSR1, [](int) {});

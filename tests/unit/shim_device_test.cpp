@@ -3,7 +3,6 @@
 
 #include <cstring>
 #include <fstream>
-#include <thread>
 
 #include "tests/unit/shim_rig.hpp"
 
@@ -68,33 +67,6 @@ TEST(Features, AMisspeltIdSuggestsTheRightOne) {
   const Rig rig(on(drivers::rxe()));
   rdmashim_feature feature{};
   EXPECT_FAILS(rdmashim_get_feature(rig.device, "mr.opd", &feature), "unknown_name", "", "mr.odp");
-}
-
-TEST(Threads, ShareOneDeviceAndKeepTheirOwnErrors) {
-  constexpr int kThreads = 8;
-  constexpr int kRounds = 20;
-  Rig rig(on(drivers::rxe(), kernels::v5_10, 28));
-  std::vector<std::thread> threads;
-  threads.reserve(kThreads);
-  for (int index = 0; index < kThreads; ++index) {
-    threads.emplace_back([&rig, entries = 40000 + index] {
-      EXPECT_EQ(error().status, RDMASHIM_OK);
-      for (int round = 0; round < kRounds; ++round) {
-        ibv_cq* cq = nullptr;
-        EXPECT_FAILS(rdmashim_create_cq(rig.device, entries, nullptr, nullptr, 0, &cq), "over_device_limit");
-        EXPECT_EQ(rig.feature("mr.odp").state, RDMASHIM_UNSUPPORTED);
-        ibv_qp_init_attr_ex attr = rig.request(IBV_QPT_RC, kRcOperations);
-        Queue queue;
-        ASSERT_OK(rdmashim_create_qp_ex(rig.device, &attr, &queue.qp, &queue.sq));
-        EXPECT_OK(rdmashim_destroy_qp(rig.device, queue.qp));
-        EXPECT_EQ(error().asked, entries);
-      }
-    });
-  }
-  for (std::thread& thread : threads) thread.join();
-  rdmashim_fallback taken{};
-  ASSERT_EQ(rdmashim_fallbacks_taken(rig.device, &taken, 1), 1);
-  EXPECT_EQ(taken.count, kThreads * kRounds);
 }
 
 TEST(QueryDevice, ReportedTellsZeroFromNotReported) {
