@@ -3,6 +3,7 @@
 #include <getopt.h>
 
 #include <algorithm>
+#include <set>
 
 #include "cli/output.hpp"
 #include "cli/page.hpp"
@@ -85,6 +86,7 @@ Result<Exit> execute(const Registration& entry, int argc, char** argv) {
   }
   known.push_back({});
 
+  std::set<int> once;
   // With a leading '-', getopt hands over each operand in its place, as the value of option 1.
   const char* letters = command.operands != nullptr && !command.operands_end_options ? "-:h" : "+:h";
   for (int at = 1, found = 0; (found = getopt_long(argc, argv, letters, known.data(), nullptr)) != -1;
@@ -101,6 +103,10 @@ Result<Exit> execute(const Registration& entry, int argc, char** argv) {
           Error("bad_argument", text("--{} {} a value", given.name, found == ':' ? "needs" : "does not take"))
               .fix(text("--{} {}: {}", given.name, given.value_name, given.help)));
     }
+    // Of two settings the last counts, but a file would be passed over without a word.
+    const std::string_view value = given.value_name;
+    if ((value == "FILE" || value == "PROFILE" || value == "REPORT") && !once.insert(found).second)
+      return fail(Error("bad_argument", text("--{} is given twice", given.name)).fix("give it once"));
     store(given, optarg);
   }
   if (command.operands == nullptr && optind < argc) return fail(wrong_option(command, argv[optind]));

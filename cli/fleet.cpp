@@ -51,7 +51,7 @@ void read_all(const FleetArguments& arguments, const Requirements& requirements,
       return fleet.add_fault(report.error());
     }
     // A host that lacks the device is no mistake here: it is one of the things to find.
-    static_cast<void>(keep_devices(*report, arguments.devices));
+    static_cast<void>(keep_devices(report->devices, arguments.devices));
     const Assessment best = assess(*report, requirements).front();
     fleet.add(*report, best);
     if (arguments.common)

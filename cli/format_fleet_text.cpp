@@ -181,8 +181,9 @@ class FleetText {
         .put(line.requirement.preferred ? " (preferred)" : "", Style::faint)
         .tab(36);
     tally(line.outcomes);
-    for (const auto& [example, hosts] : line.shortfalls) {
-      indented(text("{} on {}", in_words(example.outcome), some(hosts, kMostHosts)));
+    for (const FleetSummary::Shortfall& shortfall : line.shortfalls) {
+      const Judgement& example = shortfall.example;
+      indented(text("{} on {}", in_words(example.outcome), some(shortfall.hosts, kMostHosts)));
       page_.tab(kIndent + 2).flow(example.why(), kIndent + 2, Style::faint).end_line();
       if (!example.remedy.empty()) page_.tab(kIndent + 2).put("remedy: " + example.remedy).end_line();
     }

@@ -31,9 +31,9 @@ std::string value_text(const std::vector<Quantity>& values) {
 
 std::string why(const Verdict& verdict, bool in_full) {
   if (verdict.needs_level) return text("needs --level {}", name(*verdict.needs_level));
-  if (!verdict.values.empty()) return value_text(verdict.values);
-  const std::string layers = join(verdict.refused_by.names());
   const char* certainty = verdict.likely ? " (likely)" : "";
+  if (!verdict.values.empty()) return value_text(verdict.values) + certainty;
+  const std::string layers = join(verdict.refused_by.names());
   if (verdict.state == State::unsupported && !in_full) return text("refused by {}{}", layers, certainty);
   return text("{}{}{}{}", layers, layers.empty() ? "" : ": ", verdict.evidence, certainty);
 }
@@ -95,8 +95,9 @@ void summary(Page& page, Features features, const catalog::Family& family) {
   };
   for (const State state : {State::supported, State::unsupported}) {
     if (state == State::unsupported && !family.for_specialists) break;
-    const Features group =
-        take(features, [&](const FeatureVerdict& feature) { return feature.verdict.state == state; });
+    const Features group = take(features, [&](const FeatureVerdict& feature) {
+      return feature.verdict.state == state && (!feature.verdict.likely || family.for_specialists);
+    });
     if (group.empty()) continue;
     start_row(page, state);
     page.flow(names_or_count(group), kNameColumn).end_line();

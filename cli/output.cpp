@@ -63,7 +63,12 @@ bool names_a_descriptor(std::string_view path) {
 
 bool write_file(const std::string& path, std::string_view content) {
   struct stat old {};
-  if (stat(path.c_str(), &old) != 0) return replace(path, nullptr, content);
+  if (stat(path.c_str(), &old) != 0) {
+    if (lstat(path.c_str(), &old) != 0) return replace(path, nullptr, content);
+    // A link whose target is not there yet. The kernel follows it, under its own rules for shared folders.
+    const Descriptor target(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+    if (!target || fstat(target.get(), &old) != 0) return false;
+  }
   if (S_ISREG(old.st_mode) && !names_a_descriptor(path)) return replace(real_path(path), &old, content);
   // A device, a pipe or a descriptor is written to, never replaced.
   const Descriptor special(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));

@@ -17,6 +17,7 @@ struct ProbeArguments {
   std::string format = "table";
   Destination output;
   bool all = false;
+  bool indent = false;
 };
 
 struct ReportFormat {
@@ -28,7 +29,8 @@ struct ReportFormat {
 constexpr ReportFormat kFormats[] = {
   {"table", [](const Report& report, const ProbeArguments& given) {
      return to_table(report, Page(given.output.width(), given.output.wants_colour()), given.all); }},
-  {"json", [](const Report& report, const ProbeArguments& given) { return to_json(report, given.output.is_terminal()); }},
+  {"json", [](const Report& report, const ProbeArguments& given) {
+     return to_json(report, given.indent || given.output.is_terminal()); }},
   {"prometheus", [](const Report& report, const ProbeArguments&) { return to_prometheus(report); }},
   {"nfd", [](const Report& report, const ProbeArguments&) { return to_nfd(report); }},
   {"slurm", [](const Report& report, const ProbeArguments&) { return to_slurm(report); }},
@@ -52,6 +54,8 @@ const Registration kProbe("probe", "Report what works on each device of this hos
            {"format", "FORMAT", "table (default), json, prometheus, nfd or slurm", &arguments->format},
            {"output", "FILE", "Replace this file instead of printing", &arguments->output.path},
            {"all", "", "Give every feature a row of the table", &arguments->all},
+           {"indent", "", "Spread JSON over short lines, as on a terminal; pdsh cuts long ones",
+            &arguments->indent},
            {"report", "FILE", "Show a saved report instead of probing", &source.file},
            {"timeout", "SECONDS", "How long one step may take (default 5)", &source.timeout}},
           [arguments] { return run_probe(*arguments); }};

@@ -11,7 +11,7 @@ Result<Report> ReportSource::get(const std::function<Result<Report>(const ProbeO
   RDMASHIM_TRY(patience, parse_seconds("--timeout", timeout));
   if (file.starts_with('\0')) return probe({static_cast<Level>(depth), devices, patience});
   RDMASHIM_TRY(report, read_report(file));
-  RDMASHIM_CHECK(keep_devices(report, devices));
+  RDMASHIM_CHECK(keep_devices(report.devices, devices));
   return std::move(report);
 }
 

@@ -19,7 +19,8 @@ struct Driver {
   std::uint32_t ignores_on_iwarp = 0;  // attr_mask bits
   std::uint32_t ignores_on_roce = 0;
   bool ignores_iova = false;
-  bool ignores_raw_packet = false;  // some kernels create such a QP, and none can drive it
+  bool ignores_raw_packet = false;    // some kernels create such a QP, and none can drive it
+  bool misplaces_paged_data = false;  // on some kernels, in on-demand regions
   bool relaxes_ordering = false;
   bool memlock_binds_root = false;  // on some kernels it does its own accounting, with no exemption
   bool provider_adds_caps = false;  // tso_caps, packet_pacing_caps, pci_atomic_caps

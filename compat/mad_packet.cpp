@@ -14,6 +14,9 @@ constexpr MadField kHopCount{7, 1}, kRouteSourceLid{32, 2}, kRouteTargetLid{34, 
 constexpr std::size_t kFirstHop = 129;
 constexpr MadField kRmppFlags{26, 1}, kOui{37, 3}, kComponentMask{48, 8};
 
+constexpr std::uint8_t kCongestionClass = 0x21;
+constexpr std::uint16_t kCongestionLog = 0x13, kPathRecord = 0x35, kMultiPathRecord = 0x3A;
+
 // clang-format off
 constexpr MadClass kClasses[] = {
   {0x01, 0x01, 1, 64,  64, 24, false},  // subnet management
@@ -31,7 +34,14 @@ constexpr MadClass kClasses[] = {
 };
 // clang-format on
 
-const MadClass& class_of(MadBytes packet) { return mad_class(static_cast<std::uint8_t>(kClass.in(packet))); }
+// A CongestionLog also fills the 32 bytes that the class's other attributes leave reserved.
+MadClass layout_of(std::uint64_t number, std::uint64_t attribute) {
+  MadClass layout = mad_class(static_cast<std::uint8_t>(number));
+  if (number != kCongestionClass || attribute != kCongestionLog) return layout;
+  layout.data_offset -= 32;
+  layout.data_size += 32;
+  return layout;
+}
 
 // A baseboard agent answers a Send with a Send, and marks it in the modifier.
 bool is_response(MadBytes packet) {
@@ -105,7 +115,7 @@ const MadClass& mad_class(std::uint8_t number) {
 
 Result<MadPacket> encode_mad(const MadContent& content, MadBytes route) {
   const std::uint8_t number = content.agent.management_class;
-  const MadClass& layout = mad_class(number);
+  const MadClass layout = layout_of(number, content.attribute);
   RDMASHIM_CHECK(check_fits(content, layout));
   MadPacket packet{};
   kBaseVersion.set(packet, 1);
@@ -143,13 +153,16 @@ Result<> check_is_reply(MadBytes request, MadBytes reply) {
   // A redirection carries a ClassPortInfo, whatever was asked for.
   const bool redirects =
       (kStatus.in(reply)&kMadRedirect) != 0 && kAttribute.in(reply) == class_port_info::kAttribute;
-  if (!redirects && kAttribute.in(reply) != kAttribute.in(request))
+  // The SA answers a MultiPathRecord with the paths.
+  const bool paths = kClass.in(request) == kSaClass && kAttribute.in(request) == kMultiPathRecord &&
+                     kAttribute.in(reply) == kPathRecord;
+  if (!redirects && !paths && kAttribute.in(reply) != kAttribute.in(request))
     return fail(mismatch("attribute", kAttribute, request, reply));
   return {};
 }
 
 Result<MadBytes> mad_data(MadBytes reply, std::size_t least) {
-  const MadClass& layout = class_of(reply);
+  const MadClass layout = layout_of(kClass.in(reply), kAttribute.in(reply));
   const bool reassembled = layout.segmented && (kRmppFlags.in(reply)&1) != 0;
   const auto too_short = [&](std::string_view what, std::size_t size, std::size_t needed) {
     return fail(Error("mad_bad_reply", text("{} has {} bytes, and {} are needed", what, size, needed))

@@ -77,7 +77,7 @@ inline constexpr ReasonRow kRows[] = {
   {"memlock_low", limit, host, "The limit on locked memory is too low for most RDMA programs",
    "`ulimit -l unlimited`; under systemd, `LimitMEMLOCK=infinity`; for Docker, `--ulimit memlock=-1`"},
   {"port_down", unreachable, fabric, "The port is not active",
-   "check the cable and the link; InfiniBand also needs a subnet manager"},
+   "check the cable and the link"},
   {"no_address", unreachable, host, "The port has no address that fits",
    "give its network interface an IP address: `ip addr add ADDRESS/PREFIX dev NETDEV`"},
 

@@ -1,5 +1,6 @@
 #include "compat/verbs.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -82,6 +83,16 @@ Result<Owned<ibv_context>> open_context(std::string_view device_name) {
     if (device->name == device_name) return open_context(device);
   }
   return fail(why_unlisted(device_name));
+}
+
+std::vector<std::string> why_devices_are_hidden() {
+  const auto usable = usable_device_names().value_or(std::vector<std::string>{});
+  std::vector<std::string> causes;
+  for (const KernelDevice& device : list_kernel_devices().value_or(std::vector<KernelDevice>{})) {
+    if (std::ranges::count(usable, device.name) == 0)
+      causes.push_back(text("{}: {}", device.name, why_unlisted(device.name).message));
+  }
+  return causes;
 }
 
 Error why_unlisted(std::string_view device_name) {

@@ -162,6 +162,9 @@ Error why_not_opened(std::string_view device_name, const Refusal& refusal);
 // At least one name, or why libibverbs lists no device.
 Result<std::vector<std::string>> usable_device_names();
 
+// "NAME: cause", for each device that the kernel has and libibverbs leaves out.
+std::vector<std::string> why_devices_are_hidden();
+
 // Zeroes the attributes first, which some releases leave undone. The value is false when only the older query
 // was answered, so that the extended fields are unknown.
 Native<bool> query_device(ibv_context* context, ibv_device_attr_ex* attr, std::size_t size);

@@ -20,11 +20,18 @@ int routability(const Port& port) { return port.gids.empty() ? 0 : routability(*
 Result<> check_usable(const Port& port, bool iwarp) {
   if (!port.active()) {
     const std::string_view state = name(port.state.value_or(IBV_PORT_NOP));
-    return fail(
-        Error("port_down", text("the state of port {} is {}", port.number, state)).in("port", port.number));
+    // The link has come up by itself, and only a manager can take it further.
+    const bool unmanaged = port.link_layer == LinkLayer::infiniband &&
+                           (port.state == IBV_PORT_INIT || port.state == IBV_PORT_ARMED);
+    return fail(Error(unmanaged ? Reason("no_subnet_manager") : "port_down",
+                      text("the state of port {} is {}", port.number, state))
+                    .in("port", port.number));
   }
   if (port.gids.empty() && port.link_layer == LinkLayer::ethernet && !iwarp) {
-    return fail(Error("no_address", text("port {} has no GID", port.number)).in("port", port.number));
+    return fail(Error("no_address", text("port {} has no GID{}", port.number,
+                                         port.gids_complete ? "" : " in the slots that were read"))
+                    .in("port", port.number)
+                    .inferred(!port.gids_complete));
   }
   return {};
 }

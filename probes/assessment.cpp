@@ -54,11 +54,18 @@ class Judge {
   Judgement operator()(Feature feature) const {
     const Verdict* own = find_verdict(*device_, feature->id);
     if (own == nullptr) return not_reported();
-    const Verdict* verdict = &usable_verdict(*device_, feature->id, *own);
-    Judgement line = judge(*verdict);
-    if (line.outcome == Outcome::could_not_tell && verdict->likely && report_.level < feature->level)
-      line.remedy = deeper(feature->level);
-    if (line.outcome == Outcome::unmet && verdict->state == State::unsupported) try_fallbacks(feature, line);
+    Verdict verdict = usable_verdict(*device_, feature->id, *own);
+    // What is only inferred at one level is often seen at the next.
+    const Level surest = std::max(Requirement{.subject = feature}.level(), Level::objects);
+    if (requirements_.certain && verdict.likely && report_.level < surest) verdict.needs_level = surest;
+    Judgement line = judge(verdict);
+    if (line.outcome == Outcome::unmet && verdict.state == State::unsupported &&
+        verdict.elsewhere != State::ignored)
+      try_fallbacks(feature, line);
+    if (line.outcome == Outcome::fallback && !conclusive(verdict.elsewhere))
+      return {.evidence = text("{} stands in on some hosts, and on others it is {}", line.fallback,
+                               name(verdict.elsewhere)),
+              .remedy = "`rdmashim fleet --require` names the hosts"};
     return line;
   }
 
@@ -126,7 +133,7 @@ class Judge {
     if (!conclusive(verdict.state)) {
       if (line.remedy.empty()) line.remedy = "run `rdmashim check` on the host itself";
     } else if (verdict.likely && requirements_.certain) {
-      line.remedy = "accept what is inferred, or try the program itself";
+      if (!verdict.needs_level) line.remedy = "accept what is inferred, or try the program itself";
     } else if (verdict.state == State::supported) {
       line.outcome = Outcome::met;
     } else {

@@ -15,6 +15,8 @@ Verdict usable_port(const DeviceReport& device, std::optional<LinkLayer> link_la
     const auto usable = check_usable(port, device.iwarp);
     if (!port.state || (link_layer && port.link_layer != link_layer)) {
       verdict = unread;
+    } else if (!usable && usable.error().likely) {
+      verdict = {.evidence = usable.error().message, .needs_level = Level::context};
     } else if (usable) {
       return supported(text("port {} is active", port.number));
     } else if (conclusive(verdict.state)) {

@@ -78,8 +78,9 @@ void Fleet::note_outcomes(const std::string& host, const Assessment& best) {
     auto same = std::ranges::find_if(line.shortfalls, [&](const FleetSummary::Shortfall& known) {
       return known.example.outcome == judgement.outcome && known.example.remedy == judgement.remedy;
     });
-    (same != line.shortfalls.end() ? *same : line.shortfalls.emplace_back(FleetSummary::Shortfall{judgement}))
-        .hosts.push_back(host);
+    if (same == line.shortfalls.end()) same = line.shortfalls.insert(same, {judgement, {}, host});
+    same->varies = same->varies || same->example.evidence != judgement.evidence;
+    same->hosts.push_back(host);
   }
 }
 
@@ -178,7 +179,10 @@ FleetSummary Fleet::done() && {
   std::ranges::sort(order);
   for (const auto& [section, row] : order) add_row(row, signatures);
   for (FleetSummary::Line& line : summary_.lines) {
-    for (auto& shortfall : line.shortfalls) std::ranges::sort(shortfall.hosts, in_natural_order);
+    for (auto& [example, hosts, example_host, varies] : line.shortfalls) {
+      std::ranges::sort(hosts, in_natural_order);
+      if (varies) example.evidence = text("on {}, {}", example_host, example.evidence);
+    }
   }
   for (auto& [outcome, hosts] : summary_.failing) std::ranges::sort(hosts, in_natural_order);
   return std::move(summary_);

@@ -40,7 +40,7 @@ void attribute(Verdict& verdict, std::string_view host) {
   if (verdict.state != State::supported) verdict.evidence = text("on {}: {}", host, verdict.evidence);
 }
 
-void narrow(Verdict& common, const Verdict& own, std::string_view host) {
+void keep_worse(Verdict& common, const Verdict& own, std::string_view host) {
   narrow(common.attempts, own.attempts);
   if (badness(own.state) > badness(common.state)) {
     const Layers earlier = conclusive(common.state) ? common.refused_by : Layers();
@@ -59,6 +59,15 @@ void narrow(Verdict& common, const Verdict& own, std::string_view host) {
     return one.name == other.name && one.value == other.value;
   };
   if (!std::ranges::is_permutation(common.values, own.values, same)) common.values.clear();
+}
+
+void narrow(Verdict& common, const Verdict& own, std::string_view host) {
+  const auto unless_lacking = [](const Verdict& one) {
+    return one.state == State::unsupported ? one.elsewhere : one.state;
+  };
+  const State elsewhere = std::ranges::max(unless_lacking(common), unless_lacking(own), {}, badness);
+  keep_worse(common, own, host);
+  if (common.state == State::unsupported) common.elsewhere = elsewhere;
 }
 
 void narrow(Limit& common, const Limit& own) {
@@ -101,6 +110,15 @@ void narrow(std::vector<Limit>& common, const std::vector<Limit>& own) {
              [](Limit& limit, const Limit& other) { narrow(limit, other); });
 }
 
+// One finding of each reason, from the first host that has it.
+void gather_findings(std::vector<Finding>& common, const std::vector<Finding>& own, std::string_view host) {
+  for (const Finding& finding : own) {
+    const auto same = [&](const Finding& known) { return known.error.reason == finding.error.reason; };
+    if (std::ranges::none_of(common, same))
+      common.emplace_back(finding).error.message = text("on {}: {}", host, finding.error.message);
+  }
+}
+
 void narrow(DeviceReport& common, const DeviceReport& own, std::string_view host) {
   keep_if_same(common.name, own.name, "common");
   keep_if_same(common.driver, own.driver, "unknown");
@@ -113,12 +131,21 @@ void narrow(DeviceReport& common, const DeviceReport& own, std::string_view host
                narrow(feature.verdict, other.verdict, host);
              });
   narrow(common.limits, own.limits);
+  gather_findings(common.findings, own.findings, host);
+}
+
+// Another host's verdict on the traffic would hide this one's.
+DeviceReport as_usable(DeviceReport device) {
+  for (auto& [id, verdict] : device.features) {
+    if (is_paging(id)) verdict = usable_verdict(device, id, verdict);
+  }
+  return device;
 }
 
 DeviceReport anonymous(DeviceReport device, std::string_view host) {
   device.node_guid.clear();
   device.ports.clear();
-  device.findings.clear();
+  gather_findings(device.findings, std::exchange(device.findings, {}), host);
   for (FeatureVerdict& feature : device.features) attribute(feature.verdict, host);
   return device;
 }
@@ -140,12 +167,13 @@ void CommonReport::add(const Report& report, const DeviceReport* device) {
   common_->level = std::min(common_->level, report.level);
   keep_if_same(common_->host.kernel, report.host.kernel, "various");
   narrow(common_->host.limits, limits);
+  if (device != nullptr) gather_findings(common_->findings, report.findings, report.host.name);
   if (device == nullptr) {
     without_device_.push_back(report.host.name);
   } else if (common_->devices.empty()) {
-    common_->devices.push_back(anonymous(*device, report.host.name));
+    common_->devices.push_back(anonymous(as_usable(*device), report.host.name));
   } else {
-    narrow(common_->devices.front(), *device, report.host.name);
+    narrow(common_->devices.front(), as_usable(*device), report.host.name);
   }
 }
 
@@ -153,7 +181,8 @@ std::optional<Report> CommonReport::done() && {
   if (common_ && !without_device_.empty()) {
     const std::string& example = without_device_.front();
     common_->devices = {nothing_works(example)};
-    common_->findings.push_back(
+    common_->findings.insert(
+        common_->findings.begin(),
         {Severity::error,
          Error("no_device", text("no feature is common: {} of the hosts, such as {}, had no device",
                                  without_device_.size(), example))

@@ -58,6 +58,8 @@ struct FleetSummary {
   struct Shortfall {
     Judgement example;
     std::vector<std::string> hosts;
+    std::string example_host;
+    bool varies = false;  // the evidence does, and so names that host
   };
 
   struct Line {

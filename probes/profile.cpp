@@ -73,6 +73,11 @@ Result<> take_key(Requirements& requirements, const toml::key& name, const toml:
     return fail(at(file, name.source(), unknown_name("key", name.str(), names_of(kKeys))));
   const toml::array* list = node.as_array();
   if (list == nullptr) return take_string(requirements, *key, node, file);
+  // As a template with an unset variable would write it.
+  if (list->empty() && key->name == "required")
+    return fail(at(
+        file, node.source(),
+        Error("bad_profile", "the list of what is required is empty").fix("fill it, or leave the key out")));
   for (const toml::node& item : *list) RDMASHIM_CHECK(take_string(requirements, *key, item, file));
   return {};
 }

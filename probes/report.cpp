@@ -9,6 +9,7 @@
 #include "compat/providers.hpp"
 #include "probes/addressing.hpp"
 #include "probes/isolation.hpp"
+#include "probes/report_lookup.hpp"
 #include "probes/session.hpp"
 #include "probes/umad.hpp"
 
@@ -25,20 +26,6 @@ void add_memlock_finding(std::vector<Finding>& findings) {
       {*memlock.soft < page_size() ? Severity::error : Severity::warning,
        Error("memlock_low", text("this user may register only {} of memory", byte_count(*memlock.soft)))
            .in("memlock", {}, memlock.soft)});
-}
-
-Result<std::vector<KernelDevice>> select(std::vector<KernelDevice> devices,
-                                         const std::vector<std::string>& names) {
-  std::vector<std::string_view> valid;
-  valid.reserve(devices.size());
-  for (const KernelDevice& device : devices) valid.push_back(device.name);
-  for (const std::string& name : names) {
-    if (std::ranges::find(valid, name) == valid.end()) return fail(unknown_name("device", name, valid));
-  }
-  std::erase_if(devices, [&](const KernelDevice& device) {
-    return !names.empty() && std::ranges::find(names, device.name) == names.end();
-  });
-  return devices;
 }
 
 void identify(Session& session, DeviceReport& report) {
@@ -87,7 +74,9 @@ void grade(std::vector<DeviceReport>& devices) {
   const bool one_works = std::ranges::any_of(devices, can_work);
   for (DeviceReport& device : devices) {
     for (Finding& finding : device.findings) {
-      const bool about_port = finding.error.reason == "port_down" || finding.error.reason == "no_address";
+      const bool about_port = finding.error.reason == "port_down" ||
+                              finding.error.reason == "no_subnet_manager" ||
+                              finding.error.reason == "no_address";
       if (one_works) finding.severity = Severity::warning;
       if (!one_works && about_port) finding.severity = Severity::error;
     }
@@ -148,7 +137,8 @@ Result<Report> probe_host(const ProbeOptions& options) {
 
   auto listed = list_kernel_devices();
   if (!listed) report.findings.push_back({Severity::error, listed.error()});
-  RDMASHIM_TRY(devices, select(std::move(listed).value_or(std::vector<KernelDevice>{}), options.devices));
+  std::vector<KernelDevice> devices = std::move(listed).value_or(std::vector<KernelDevice>{});
+  RDMASHIM_CHECK(keep_devices(devices, options.devices));
 
   if (options.level > Level::kernel) {
     const auto library = load_verbs();

@@ -30,6 +30,7 @@ void add_feature(JsonWriter& json, const FeatureVerdict& feature) {
   const Verdict& verdict = feature.verdict;
   json.key(feature.id).open_object().add("state", name(verdict.state));
   if (verdict.likely) json.add("likely", true);
+  if (verdict.elsewhere != State::supported) json.add("elsewhere", name(verdict.elsewhere));
   if (!verdict.refused_by.empty()) json.add_list("refused_by", verdict.refused_by.names());
   json.add_text("evidence", verdict.evidence);
   if (verdict.reason) json.add("reason", (*verdict.reason)->id);

@@ -12,10 +12,18 @@ const Verdict* find_verdict(const DeviceReport& device, std::string_view id) {
   return found == device.features.end() ? nullptr : &found->verdict;
 }
 
-const Verdict& usable_verdict(const DeviceReport& device, std::string_view id, const Verdict& own) {
-  if (own.state != State::supported || (id != "mr.odp" && id != "mr.implicit_odp")) return own;
+bool is_paging(std::string_view id) { return id == "mr.odp" || id == "mr.implicit_odp"; }
+
+Verdict usable_verdict(const DeviceReport& device, std::string_view id, Verdict own) {
+  if (own.state != State::supported || !is_paging(id)) return own;
   const Verdict* seen = find_verdict(device, "op.odp_write");
-  return seen != nullptr && seen->state == State::ignored ? *seen : own;
+  if (seen != nullptr && seen->state == State::ignored) return *seen;
+  if ((seen != nullptr && conclusive(seen->state)) || !driver_named(device.driver).misplaces_paged_data)
+    return own;
+  own.evidence =
+      text("a region registers, but some kernels' {} misplaces its data, which `--level traffic` shows",
+           device.driver);
+  return std::move(own).inferred();
 }
 
 const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name) {
@@ -46,21 +54,6 @@ const DeviceReport* most_capable(const Report& report) {
     return std::pair(usable_ports(device) > 0, std::ranges::count_if(device.features, works));
   });
   return best == report.devices.end() ? nullptr : &*best;
-}
-
-Result<> keep_devices(Report& report, const std::vector<std::string>& names) {
-  if (names.empty()) return {};
-  std::vector<std::string_view> valid;
-  valid.reserve(report.devices.size());
-  for (const DeviceReport& device : report.devices) valid.push_back(device.name);
-  Result<> outcome;
-  for (const std::string& name : names) {
-    if (std::ranges::find(valid, name) == valid.end()) outcome = fail(unknown_name("device", name, valid));
-  }
-  std::erase_if(report.devices, [&](const DeviceReport& device) {
-    return std::ranges::find(names, device.name) == names.end();
-  });
-  return outcome;
 }
 
 }  // namespace rdmashim

@@ -1,6 +1,8 @@
 // Finding things in a report, whether it was probed just now or stored by another release.
 #pragma once
 
+#include <algorithm>
+
 #include "probes/report.hpp"
 
 namespace rdmashim {
@@ -9,8 +11,11 @@ namespace rdmashim {
 const Verdict* find_verdict(const DeviceReport& device, std::string_view id);
 const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name);
 
-// The feature's own verdict, or that of the traffic which showed it to give wrong data.
-const Verdict& usable_verdict(const DeviceReport& device, std::string_view id, const Verdict& own);
+// Whether the feature is a kind of on-demand paging, which only traffic shows to be sound.
+bool is_paging(std::string_view id);
+
+// The feature's own verdict, but for paging that registers and then misplaces data, or may.
+Verdict usable_verdict(const DeviceReport& device, std::string_view id, Verdict own);
 
 // The limit as it applies to a device, which may be null: siw holds every process to memlock.
 Limit as_applied(Limit limit, const DeviceReport* device);
@@ -25,8 +30,18 @@ std::size_t usable_ports(const DeviceReport& device);
 // supported features. Null when there is none.
 const DeviceReport* most_capable(const Report& report);
 
-// Leaves only the named devices; all of them, with no names. The error is for a name that the report lacks,
-// and the others are kept even then.
-Result<> keep_devices(Report& report, const std::vector<std::string>& names);
+// Drops the devices that are not named; with no names, none. A name that no device has is an error, after
+// the rest are dropped, unless there is no device at all: the host's findings then say more.
+template <class Device>
+Result<> keep_devices(std::vector<Device>& devices, const std::vector<std::string>& names) {
+  if (names.empty() || devices.empty()) return {};
+  std::vector<std::string_view> valid(devices.size());
+  std::ranges::transform(devices, valid.begin(), &Device::name);
+  const auto wrong = std::ranges::find_if(
+      names, [&](const std::string& name) { return std::ranges::count(valid, name) == 0; });
+  Result<> outcome = wrong == names.end() ? Result<>() : fail(unknown_name("device", *wrong, valid));
+  std::erase_if(devices, [&](const Device& device) { return std::ranges::count(names, device.name) == 0; });
+  return outcome;
+}
 
 }  // namespace rdmashim

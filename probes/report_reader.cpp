@@ -83,7 +83,8 @@ FeatureVerdict read_feature(const JsonNode& node) {
            .reason = reason ? Reason::find(reason.string()) : std::nullopt,
            .needs_level = known(node["needs_level"], kLevels),
            .attempts = node["detail"].items(read_attempt),
-           .values = read_values(node["value"])}};
+           .values = read_values(node["value"]),
+           .elsewhere = node["elsewhere"] ? one_of(node["elsewhere"], kStates) : State::supported}};
 }
 
 // Puts entries in the order of their table, whatever a tool has done to the keys, and the rest after them.
@@ -251,6 +252,10 @@ Error not_an_object(const Record& record) {
     return refuse("the text is UTF-16").fix("save it as UTF-8: `iconv -f UTF-16 -t UTF-8`");
   if (rest.starts_with('['))
     return refuse("this is an array, not a report").fix("put one report on each line: `jq -c '.[]'`");
+  // pdsh keeps the last 128 KiB of a line.
+  if (!record.host.empty() && rest.size() > 100'000)
+    return refuse("pdsh has cut the start off a long line")
+        .fix("collect with `rdmashim probe --format json --indent`");
   return refuse(text("this is not a report: {}",
                      as_utf8(rest.substr(0, std::min<std::size_t>(rest.find_first_of("\r\n"), 100)))));
 }

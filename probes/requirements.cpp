@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "probes/report_lookup.hpp"
+
 namespace rdmashim {
 namespace {
 
@@ -133,7 +135,8 @@ Result<> mark_fallbacks(std::string_view list, std::bitset<Fallback::kCount>& ma
 }  // namespace
 
 Level Requirement::level() const {
-  if (const auto* feature = std::get_if<Feature>(&subject)) return (*feature)->level;
+  if (const auto* feature = std::get_if<Feature>(&subject))
+    return is_paging((*feature)->id) ? Level::traffic : (*feature)->level;
   const auto* bound = std::get_if<Bound>(&subject);
   // Without a context, the search for a port's GIDs can stop short.
   return bound != nullptr ? bound->limit->level : Level::context;

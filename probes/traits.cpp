@@ -32,6 +32,11 @@ void add_limit_traits(std::vector<Trait>& traits, const std::vector<Limit>& limi
     Trait trait{.name = limit.name, .note = limit.note};
     trait.value = limit.value ? amount_text(limit.name, *limit.value) : std::string(name(limit.source));
     if (is_lifted(limit)) trait.value += ", lifted";
+    std::vector<Quantity> others = limit.per_qp_type;
+    std::erase_if(others, [&](const Quantity& one) { return one.value == limit.value; });
+    if (!others.empty())
+      trait.value +=
+          ", " + distinct(others, [](const Quantity& one) { return text("{} for {}", one.value, one.name); });
     if (limit.source == Source::unstated) {
       const auto row = LimitName::find(limit.name);
       trait.tone = Tone::doubtful;
@@ -42,6 +47,7 @@ void add_limit_traits(std::vector<Trait>& traits, const std::vector<Limit>& limi
 }
 
 void add_ports(std::vector<Trait>& traits, const DeviceReport& device, Level level) {
+  const std::size_t first = traits.size();
   const std::size_t usable = usable_ports(device);
   const auto mtu = [](const Port& port) {
     return port.active_mtu ? std::to_string(mtu_bytes(*port.active_mtu)) : "unknown";
@@ -52,6 +58,8 @@ void add_ports(std::vector<Trait>& traits, const DeviceReport& device, Level lev
       {"port.link_layer", distinct(device.ports, [](const Port& port) { return name(port.link_layer); })});
   traits.push_back({"port.rate", distinct(device.ports, [](const Port& port) { return port.rate; })});
   traits.push_back({"port.mtu", distinct(device.ports, mtu), Tone::plain, level == Level::kernel});
+  // Every device has a port, so this report leaves them out, as a common one does.
+  for (std::size_t i = first; device.ports.empty() && i < traits.size(); ++i) traits[i].unprobed = true;
 }
 
 std::string figures(const std::vector<Quantity>& values) {

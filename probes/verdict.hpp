@@ -49,6 +49,9 @@ struct Verdict {
   std::optional<Level> needs_level;  // the level that would settle it
   std::vector<Attempt> attempts;
   std::vector<Quantity> values;
+  // In a common report, where some host lacks the feature: the worst state on those that do not, and so take
+  // no fallback.
+  State elsewhere = State::supported;
 
   Verdict&& inferred(bool is_inferred = true) && {
     likely = is_inferred;
@@ -56,7 +59,7 @@ struct Verdict {
   }
 
   auto fields() {
-    return std::tie(state, refused_by, likely, evidence, reason, needs_level, attempts, values);
+    return std::tie(state, refused_by, likely, evidence, reason, needs_level, attempts, values, elsewhere);
   }
 };
 

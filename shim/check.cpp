@@ -138,7 +138,7 @@ rdmashim_status rdmashim_check_report_sized(const char* path, const char* device
                                 RDMASHIM_TRY(wanted, read_requirements(requirements, size));
                                 RDMASHIM_TRY(report, read_report(path));
                                 if (device_name != nullptr)
-                                  RDMASHIM_CHECK(keep_devices(report, {device_name}));
+                                  RDMASHIM_CHECK(keep_devices(report.devices, {device_name}));
                                 return answer(report, wanted, assessment);
                               });
 }

@@ -74,13 +74,16 @@ Result<> narrow(std::vector<Port>& ports, const rdmashim_wish& wish) {
 Result<rdmashim_port> choose_port(Device& device, const rdmashim_wish& wish) {
   RDMASHIM_TRY(ports, current_ports(device));
   RDMASHIM_CHECK(narrow(ports, wish));
-  RDMASHIM_TRY(best, best_port(ports, device.is_iwarp()));
+  std::vector<std::string> skipped = device.skipped() ? why_devices_are_hidden() : std::vector<std::string>{};
+  if (!device.skipped().value_or("").empty()) skipped.push_back(*device.skipped());
+  RDMASHIM_TRY(best, best_port(ports, device.is_iwarp()).map_error([&](Error error) {
+    if (!skipped.empty()) error.message += "; " + join(skipped, "; ");
+    return error;
+  }));
   rdmashim_port chosen{
       .number = best->number, .lid = best->lid, .mtu = best->active_mtu.value_or(IBV_MTU_1024)};
   if (const Gid* gid = best_gid(*best)) chosen.gid = to_c(*gid);
 
-  std::vector<std::string> skipped;
-  if (!device.skipped().empty()) skipped.push_back(device.skipped());
   for (const Port& port : ports) {
     if (const Result<> usable = check_usable(port, device.is_iwarp()); !usable) {
       skipped.push_back(text("{}: {}", device.name(), usable.error().message));

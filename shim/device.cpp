@@ -7,7 +7,7 @@
 namespace rdmashim {
 
 Device::Device(ibv_context* context, Owned<ibv_context> owner, const Policy& policy, Log log,
-               std::string skipped)
+               std::optional<std::string> skipped)
     : context_(context),
       owner_(std::move(owner)),
       policy_(policy),

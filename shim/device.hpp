@@ -28,8 +28,10 @@ class FallbackState {
 
 class Device {
  public:
-  // `owner` is empty for an adopted context. `skipped` says which devices were passed over for this one.
-  Device(ibv_context* context, Owned<ibv_context> owner, const Policy& policy, Log log, std::string skipped);
+  // `owner` is empty for an adopted context. `skipped` says which of libibverbs' devices were passed over for
+  // this one, and is empty when the caller chose it.
+  Device(ibv_context* context, Owned<ibv_context> owner, const Policy& policy, Log log,
+         std::optional<std::string> skipped);
   ~Device();
 
   ibv_context* context() const { return context_; }
@@ -38,7 +40,7 @@ class Device {
   bool owns_context() const { return owner_ != nullptr; }
   const Policy& policy() const { return policy_; }
   const Log& log() const { return log_; }
-  const std::string& skipped() const { return skipped_; }
+  const std::optional<std::string>& skipped() const { return skipped_; }
 
   // Facts, found when first needed. A successful call needs none unless its success could be false.
   Verdict verdict(Feature feature);
@@ -96,7 +98,7 @@ class Device {
   Owned<ibv_context> owner_;
   Policy policy_;
   Log log_;
-  std::string skipped_;
+  std::optional<std::string> skipped_;
 
   std::mutex facts_mutex_;
   std::unique_ptr<Session> session_;

@@ -31,7 +31,7 @@ std::vector<Choice> by_preference(const std::vector<std::string>& names) {
 
 struct Opened {
   Owned<ibv_context> context;
-  std::string skipped;
+  std::optional<std::string> skipped;
 };
 
 Result<Opened> open_named(const char* name) {
@@ -43,7 +43,7 @@ Result<Opened> open_best() {
   RDMASHIM_TRY(list, DeviceList::get());
   if (list.devices().size() == 1) {
     RDMASHIM_TRY(only, open_context(list.devices().front()));
-    return Opened{std::move(only)};
+    return Opened{std::move(only), ""};
   }
   RDMASHIM_TRY(names, usable_device_names());
   std::optional<Error> first_failure;
@@ -106,7 +106,7 @@ rdmashim_status rdmashim_adopt_sized(ibv_context* context, const rdmashim_option
     if (context == nullptr)
       return fail(Error("bad_argument", "the argument `context` is NULL").in("context"));
     RDMASHIM_CHECK(load_verbs());
-    *device = new rdmashim_device(context, nullptr, policy, log, "");
+    *device = new rdmashim_device(context, nullptr, policy, log, std::nullopt);
     return {};
   });
 }

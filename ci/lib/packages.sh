@@ -12,9 +12,13 @@ lint_packages=(clang-format clang-tidy shellcheck jq)
 test_packages=(libgtest-dev libgmock-dev python3-jsonschema ibverbs-utils rdmacm-utils strace
   nlohmann-json3-dev prometheus prometheus-node-exporter ansible-core chromium curl
   perftest python3-pyverbs ibsim-utils opensm infiniband-diags valgrind procps git groff-base pahole libxml2-utils
-  clang-14 libclang-rt-14-dev python3-yaml fonts-dejavu-core lcov libjson-xs-perl librapidcheck-dev)
+  clang-14 libclang-rt-14-dev python3-yaml fonts-dejavu-core lcov libjson-xs-perl librapidcheck-dev pdsh)
 packaging_packages=(dpkg-dev file)
 bench_packages=(jq hyperfine ucx-utils time)
+
+# These packages would start a subnet manager on every InfiniBand port, or listen on the network. The tests run
+# their own copies.
+unwanted_services=(opensm prometheus prometheus-node-exporter)
 
 # Prints those of its arguments that are not installed.
 missing_packages() {
@@ -24,7 +28,7 @@ missing_packages() {
 }
 
 install_missing() {
-  local missing as_root=()
+  local missing service as_root=()
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -oDPkg::Lock::Timeout=300 -oAcquire::Retries=3)
   have dpkg-query || die "this script installs Debian packages; elsewhere, install the equivalents of: $*"
   mapfile -t missing < <(missing_packages "$@")
@@ -34,11 +38,11 @@ install_missing() {
     as_root=(sudo) apt=(sudo "${apt[@]}")
   fi
   say "installing ${missing[*]}"
-  # Its package starts a subnet manager on every InfiniBand port. The tests run their own, on a simulator.
-  if is_one_of opensm "${missing[@]}" && have systemctl; then
-    say "masking opensm.service; to undo it, run: systemctl unmask opensm.service"
-    quietly "${as_root[@]}" systemctl mask opensm.service || die "cannot mask opensm.service"
-  fi
+  for service in "${unwanted_services[@]}"; do
+    if ! is_one_of "$service" "${missing[@]}" || ! have systemctl; then continue; fi
+    say "masking $service.service; to undo it, run: systemctl unmask $service.service"
+    quietly "${as_root[@]}" systemctl mask "$service.service" || die "cannot mask $service.service"
+  done
   # One unreachable third-party source fails the update, and need not stop the installation.
   quietly "${apt[@]}" update || say "going on with the package lists that apt has"
   quietly "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" || die "cannot install ${missing[*]}"

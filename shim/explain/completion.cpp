@@ -102,6 +102,8 @@ void add_connection(Error& error, int status, int opcode, const CompletionFacts&
 void add_access(Error& error, int status, int opcode, bool iwarp) {
   const bool denied =
       status == IBV_WC_LOC_PROT_ERR || status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_REM_ACCESS_ERR;
+  if (denied && iwarp && opcode == RDMASHIM_OPCODE_UNKNOWN)
+    error.remedy += ". If it was a read: on iWARP its local buffer needs IBV_ACCESS_REMOTE_WRITE too";
   if (denied && iwarp && opcode == IBV_WR_RDMA_READ) {
     error.message +=
         "; on iWARP the local buffer of a read needs IBV_ACCESS_REMOTE_WRITE, because the data arrives as a "

@@ -268,6 +268,16 @@ Error explain_modify_qp(Device& device, ibv_qp* qp, const ibv_qp_attr& attr, std
   if (stray_rate) return rate_unsupported(device, *qp, attr, refusal);
   if (refusal.code == EINVAL && (mask & kHighBits) != 0)
     return high_bits_unsupported(device, mask, refusal).inferred();
+  // The specification has the state, and many drivers do not.
+  if (refusal.code == EINVAL && facts.state == IBV_QPS_RTS && (mask & IBV_QP_STATE) != 0 &&
+      attr.qp_state == IBV_QPS_SQD) {
+    return Error("not_supported", "the driver does not drain a send queue: it has no state SQD")
+        .from(refusal)
+        .by(Layer::driver)
+        .in("qp_state", IBV_QPS_SQD)
+        .fix("stop posting, and wait for the last request's completion")
+        .inferred();
+  }
   return explain_common(device, refusal,
                         "the transition, the mask, each value's range, the device's limits and the address");
 }

@@ -31,6 +31,11 @@ Result<> post(OpenPort& port, Outgoing& request, milliseconds wait, int resends)
   mad_header::kTransaction.set(request.packet, ++port.last_transaction);
   const Native<> sent = port.file.send(agent, request.to, request.packet, wait, resends);
   if (sent) return {};
+  if (sent.error().code == EINVAL && request.to.qpn != 0 && !request.to.gid) {
+    if (Result<> added = add_grh(request, port.facts); !added)
+      return fail(std::move(added.error()).from(sent.error()));
+    return post(port, request, wait, resends);
+  }
   // The kernel checks a route's first hop itself.
   if (sent.error().code == EINVAL && !request.route.empty() && request.route.front() != port.facts.number) {
     return fail(Error("bad_argument", text("the route leaves by port {}, but port {} is the one that is open",

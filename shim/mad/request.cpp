@@ -102,6 +102,23 @@ Result<> check_unicast(std::uint64_t lid) {
                   .fix(text("give a LID from 1 to {}", kLastUnicastLid)));
 }
 
+Result<> add_grh(Outgoing& request, const UmadPort& port) {
+  constexpr std::uint64_t kManagerGuid = 0x0200'0000'0000'0002;  // the SA's well-known one
+  const bool to_manager = request.agent.management_class == kSaClass && request.to.lid == port.sm_lid;
+  if (port.gids.empty() || (!to_manager && request.to.lid != port.lid)) {
+    return fail(
+        Error("bad_argument", text("the kernel refused to send to LID {} with no GRH", request.to.lid))
+            .in("gid")
+            .inferred()
+            .fix("a virtual function's port can need one: give the target's GID too"));
+  }
+  ibv_gid gid = port.gids.front().value;
+  if (to_manager) gid.global.interface_id = htobe64(kManagerGuid);
+  request.to.gid = gid;
+  request.to.gid_index = static_cast<std::uint8_t>(port.gids.front().index);
+  return {};
+}
+
 bool addressed_by_port(const rdmashim_mad_request& request) {
   return !is_subnet_management(request.mgmt_class) && request.lid == 0 && request.gid == nullptr;
 }

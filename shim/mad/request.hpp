@@ -25,6 +25,10 @@ Result<std::vector<std::uint8_t>> parse_route(std::string_view route);
 
 Result<> check_unicast(std::uint64_t lid);
 
+// A virtual function's port can insist on a GRH, and shows it only by refusing a send without one. Adds the
+// GID that goes with the request's LID, if that is the port's own or its manager's.
+Result<> add_grh(Outgoing& request, const UmadPort& port);
+
 // Whether the address comes from the port's own LID or GID, or from its subnet manager's LID.
 bool addressed_by_port(const rdmashim_mad_request& request);
 

@@ -47,7 +47,7 @@ Result<std::unique_ptr<Attached>> create(ibv_context* context) {
 }  // namespace
 
 Attached::Attached(ibv_context* context, const Policy& policy, const Log& log)
-    : device(context, nullptr, policy, log, ""), watches_data_path(!control_only()) {
+    : device(context, nullptr, policy, log, std::nullopt), watches_data_path(!control_only()) {
   const verbs_context* extended = verbs_get_ctx(context);
   const std::size_t size = extended != nullptr ? std::min(extended->sz, sizeof original) : sizeof *context;
   // verbs_context grows downwards from the context at its end.

@@ -16,12 +16,14 @@ endfunction()
 
 rdmashim_benchmark(idle_provider SOURCES idle_provider.cpp loops.c LIBRARIES rdmashim_fakes rdmashim)
 rdmashim_benchmark(on_device SOURCES on_device.cpp loops.c LIBRARIES rdmashim ${RDMASHIM_IBVERBS_LIBRARY})
+rdmashim_benchmark(scale SOURCES scale.cpp scale_calls.cpp LIBRARIES rdmashim ${RDMASHIM_IBVERBS_LIBRARY})
 rdmashim_benchmark(open_shim SOURCES open_once.c LIBRARIES rdmashim)
 rdmashim_benchmark(open_verbs SOURCES open_once.c LIBRARIES ${RDMASHIM_IBVERBS_LIBRARY})
 target_compile_definitions(bench_open_verbs PRIVATE WITH_VERBS)
 
 # Two of the scripts count exactly, and so are tests as well. tests/unit runs the other on a fake host.
 add_dependencies(unit_tests bench_on_device)
+add_dependencies(cli_tests bench_scale)
 add_dependencies(host_tests bench_idle_provider)
 add_test(NAME NativePath.AddsNoInstructionAndTheEmulationAllocatesNothing
          COMMAND ${CMAKE_COMMAND} -E env RDMASHIM_BUILD=${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/native_path.sh)

@@ -1,42 +1,17 @@
 // The measurements that need a device: `bench_on_device emulation`, `reopen` and `control raw|shim`.
 #include <sys/syscall.h>
 #include <unistd.h>
-#include <valgrind/callgrind.h>
 
-#include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <string>
 #include <vector>
 
 #include "tests/bench/connected.hpp"
+#include "tests/bench/measure.hpp"
 
 namespace rdmashim::bench {
 namespace {
-
-using Samples = std::vector<double>;
-
-void require(bool worked, const char* what) {
-  if (!worked) throw std::runtime_error(std::string(what) + " failed");
-}
-
-double median(Samples samples) {
-  std::ranges::sort(samples);
-  return samples.at(samples.size() / 2);
-}
-
-// Nanoseconds. Under callgrind it also dumps the instructions, with the label.
-template <class Work>
-double measure(const std::string& label, Work work) {
-  const auto start = std::chrono::steady_clock::now();
-  CALLGRIND_ZERO_STATS;
-  const bool worked = work();
-  CALLGRIND_DUMP_STATS_AT(label.c_str());
-  const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start;
-  require(worked, label.c_str());
-  return elapsed.count();
-}
 
 // rxe makes completions in the background. A wait that is too short fails the poll; it cannot skew a figure.
 void wait_for_completions() { usleep(RUNNING_ON_VALGRIND != 0 ? 300'000 : 60'000); }

@@ -107,6 +107,21 @@ TEST(Doctor, ADownPortIsAnErrorOnlyWhenNoOtherIsUp) {
   provoked("port_down");
 }
 
+TEST(Doctor, ALinkWithNoManagerIsNotCalledDown) {
+  Host host{.devices = {{"mlx5_0", drivers::mlx5_ib()}}};
+  host.devices[0].port(1).state = IBV_PORT_INIT;
+  const Output output = FakeHost(host).run(kDoctor);
+  EXPECT_EQ(output.status, 1);
+  EXPECT_THAT(output.out, HasSubstr("opensm"));
+}
+
+TEST(Doctor, ANamedDeviceOnAHostWithNoneStillGetsTheCause) {
+  const Output output =
+      FakeHost({.rdma_modules = false}).run({built("rdmashim"), "doctor", "--device", "mlx5_0"});
+  EXPECT_EQ(output.status, 1);
+  EXPECT_THAT(output.out, HasSubstr("rdma_modules_missing"));
+}
+
 TEST(Doctor, CreatesNoObjectAndPostsNothing) {
   const FakeHost host(with_ports({IBV_PORT_ACTIVE}));
   EXPECT_EQ(host.run(kDoctor).status, 0);

@@ -100,6 +100,10 @@ TEST(Run, ThreadsComeAndGoWithContextsOfTheirOwn) {
   EXPECT_THAT(host.leaks(), IsEmpty());
 }
 
+TEST(Run, AnErrorEventIsExplainedWhenTheProgramFetchesIt) {
+  EXPECT_THAT(FakeHost(rxe_with(44)).run(under({}, scene("overrun"))).err, HasSubstr("[cq_overrun;"));
+}
+
 TEST(Run, AThreadCanBeCancelled) {
   const Output shimmed =
       FakeHost(rxe_with(44))

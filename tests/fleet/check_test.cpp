@@ -52,6 +52,30 @@ TEST_F(Check, UnknownBlockedUnstatedAndUnreportedNeverPass) {
   }
 }
 
+TEST_F(Check, PagingOnRxeIsOnlyLikelyUntilTrafficHasBeenSent) {
+  report_ = with_sound_paging();
+  EXPECT_EQ(line("mr.odp", 0, {"--certain"})["outcome"], "met");
+  report_["level"] = "objects";
+  feature(report_, "op.odp_write") = {{"state", "unknown"}, {"needs_level", "traffic"}};
+  EXPECT_EQ(line("mr.odp", 0)["likely"], true);
+  EXPECT_THAT(line("mr.odp", 3, {"--certain"}).value("remedy", ""), HasSubstr("--level traffic"));
+}
+
+TEST_F(Check, AGidSearchThatStoppedShortProvesNothing) {
+  Json& port = report_["devices"][0]["ports"][0];
+  port["gids"] = Json::array();
+  EXPECT_EQ(line("port.active", 1)["outcome"], "unmet");
+  port["gids_complete"] = false;
+  EXPECT_EQ(line("port.active", 3)["outcome"], "could_not_tell");
+}
+
+TEST_F(Check, NoRequirementIsDroppedWithoutAWord) {
+  expect_wrong({"--profile", "nccl", "--profile", "rc"}, "--profile is given twice");
+  expect_wrong({"--require", "qp.rc", "--report", fixture("siw-6.1")}, "--report is given twice");
+  expect_bad_profile("required = []\npreferred = ['mr.odp']",
+                     "p.toml:1:12: the list of what is required is empty");
+}
+
 TEST_F(Check, AnIgnoredFeatureFailsWhateverIsAllowed) {
   feature(report_, "mr.odp")["state"] = "ignored";
   EXPECT_EQ(line("mr.odp", 1, {"--allow", "odp.pin"})["outcome"], "unmet");
@@ -185,7 +209,7 @@ TEST_F(Check, AFaultInAProfileIsGivenWithItsPlace) {
                      "p.toml:2:1: there is no key named \"requried\"; did you mean required?");
   expect_bad_profile("required = ['mr.odp']\nallow = ['odp.pin']", "p.toml:2:1: there is no key");
   expect_bad_profile("required = [1.5]", "p.toml:1:13: required should be a list of strings");
-  expect_bad_profile("required = []", "p.toml: the profile asks for nothing");
+  expect_bad_profile("preferred = []", "p.toml: the profile asks for nothing");
   for (const char* broken : {"required = ['qp.rc'", "required = [qp.rc]", "[=]", "[[", "a = {,}", "a = [}",
                              "\xFF\xFE", "a = 1979-05-27T", "réquired = []"})
     expect_bad_profile(broken, "p.toml:1:");
@@ -234,6 +258,12 @@ TEST(LiveCheck, ProbesOnlyAsDeepAsItNeedsAndSendsTrafficOnlyWhenTold) {
   EXPECT_GT(host.posted(), 0);
 }
 
+TEST(LiveCheck, TriesPagingWhenTrafficIsAllowed) {
+  const fake::FakeHost host({.devices = {{"mlx5_0", fake::drivers::mlx5_ib()}}});
+  EXPECT_EQ(live(host, {"--require", "mr.odp"}, 0)["level"], "objects");
+  EXPECT_EQ(live(host, {"--require", "mr.odp", "--level", "traffic"}, 0)["level"], "traffic");
+}
+
 TEST(LiveCheck, GoesDeeperWhenAnOldKernelNeedsIt) {
   const fake::FakeHost host(
       {.kernel = fake::kernels::v4_9, .devices = {{"mlx5_0", fake::drivers::mlx5_ib()}}});
@@ -242,6 +272,8 @@ TEST(LiveCheck, GoesDeeperWhenAnOldKernelNeedsIt) {
 
 TEST(LiveCheck, SaysWhyAHostCannotAnswer) {
   EXPECT_THAT(live(fake::FakeHost({}), {"--require", "qp.rc"}, 1).dump(), HasSubstr("rdma link add"));
+  EXPECT_THAT(live(fake::FakeHost({}), {"--require", "qp.rc", "--device", "mlx5_0"}, 1).dump(),
+              HasSubstr("rdma link add"));
   fake::Host denied{.devices = {{"rxe0", fake::drivers::rxe()}}};
   denied.devices[0].node = fake::Node::denied;
   EXPECT_THAT(live(fake::FakeHost(denied), {"--require", "qp.rc"}, 3).dump(), HasSubstr("chmod"));

@@ -121,6 +121,23 @@ TEST_F(Fleet, TakesIndentedReportsThatPdshHasInterleaved) {
   EXPECT_EQ(groups_of(answer({"fleet"}, 0, input)), "a b");
 }
 
+TEST_F(Fleet, AHostWithEightDevicesGetsThroughPdshIndented) {
+  Json report = real("rxe-6.1");
+  for (int number = 1; number < 8; ++number) add_device(report, "rxe" + std::to_string(number));
+  const std::string collect =
+      "pdsh -R exec -w a,b '" + built("rdmashim") + "' probe --format json --report " + save(report);
+  EXPECT_EQ(groups_of(answer({"fleet"}, 0, tool({"sh", "-c", collect + " --indent"}).out)), "a b");
+  EXPECT_THAT(cli({"fleet"}, tool({"sh", "-c", collect}).out).err, HasSubstr("--indent"));
+}
+
+TEST_F(Fleet, AFigureThatIsOneHostsOwnNamesThatHost) {
+  Json small = real("rxe-6.1-user", "small");
+  limit(small, "memlock")["value"] = 65536;
+  EXPECT_THAT(
+      cli({"fleet", save_all({small, real("rxe-6.1-user", "large")}), "--require", "memlock>=1G"}).out,
+      HasSubstr("on small, it is 64 KiB"));
+}
+
 TEST_F(Fleet, ABadReportIsNamedAndCountedAndTheRestAreSummarised) {
   const std::string input = line("a") + line("cut").substr(0, 3000) + "\n" + line("b") +
                             "n7: bash: rdmashim: command not found\n" + "{\"schema\":2}\nsome\nplain text\n" +
@@ -254,6 +271,19 @@ TEST_F(Common, MeetsExactlyTheRequirementsThatEveryHostMeetsInAnyOrder) {
     for (std::size_t i = 0; i < all.size(); ++i)
       EXPECT_EQ(all[i]["outcome"] == "met", each[i]["outcomes"]["met"] == hosts.size()) << all[i];
   }
+}
+
+TEST_F(Common, AFallbackDoesNotCountWhereAHostIgnoresTheFeature) {
+  const Json report = common({real("rxe-6.1"), real("rxe-7.3")});
+  expect_valid_report(report.dump());
+  EXPECT_EQ(cli({"check", "--report", save(report), "--require", "mr.odp", "--allow", "odp.pin"}).status, 1);
+}
+
+TEST_F(Common, OfOneHostDoesNotDifferFromItAndRunsAProgramAsThere) {
+  const std::string report = save(common({real("rxe-6.1-user")}));
+  EXPECT_EQ(cli({"diff", fixture("rxe-6.1-user"), report}).status, 3);
+  EXPECT_THAT(cli({"run", "--as", report, "--", "sh", "-c", "echo $RDMASHIM_WITHOUT $RDMASHIM_LIMITS"}).out,
+              AllOf(HasSubstr("mr.odp"), HasSubstr("max_inline_data=512")));
 }
 
 TEST_F(Common, WhatOneReportLacksOrLeavesUnstatedIsNotClaimed) {

@@ -211,6 +211,7 @@ TEST_F(Publishing, PagingThatTrafficShowedToBeFaultyIsNeitherMetNorPublished) {
   const Json report = real("rxe-7.3");
   EXPECT_EQ(cli({"check", "--report", save(report), "--require", "mr.odp"}).status, 1);
   EXPECT_THAT(lines_of(convert(report, "slurm")), AllOf(Contains("mr.basic"), Not(Contains("mr.odp"))));
+  EXPECT_THAT(convert(report, "prometheus"), HasSubstr(R"(feature="mr.odp",state="ignored"} 0)"));
 }
 
 TEST_F(Publishing, OutputIsWrittenUnderANameThatNoCollectorReadsAndThenMoved) {

@@ -190,6 +190,11 @@ TEST_F(Diff, ShowsPortsHostLimitsAndIdsThatOneReportLacks) {
                                       "memlock: 8 MiB, lifted -> unlimited"));
 }
 
+TEST_F(Diff, ShowsALimitOfOneQpType) {
+  limit(after_, "max_inline_data")["detail"]["ud"] = 0;
+  EXPECT_THAT(changes(1), ElementsAre("max_inline_data: 512 -> 512, 0 for ud"));
+}
+
 TEST_F(Diff, PairsRenamedDevicesByDriverAndNamesThoseThatComeOrGo) {
   const Json siw = real("siw-6.1")["devices"][0];
   after_["devices"][0]["name"] = "renamed";

@@ -45,13 +45,13 @@ rdma_cm_id* await(const EventChannel& channel, rdma_cm_event_type wanted) {
 
 }  // namespace
 
-ConnectionManager::ConnectionManager()
+ConnectionManager::ConnectionManager(const std::string& own_address)
     : active_(create_channel()),
       passive_(create_channel()),
       listener_(create_id(passive_)),
       client_(create_id(active_)) {
   sockaddr_in address{.sin_family = AF_INET};
-  inet_pton(AF_INET, cell().address.c_str(), &address.sin_addr);
+  inet_pton(AF_INET, own_address.c_str(), &address.sin_addr);
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   need_zero(rdma_bind_addr(listener_.get(), generic), "rdma_bind_addr");
   need_zero(rdma_listen(listener_.get(), 1), "rdma_listen");

@@ -5,6 +5,8 @@
 
 #include <memory>
 
+#include "tests/guest/cell.hpp"
+
 namespace rdmashim::test {
 
 class ConnectionManager {
@@ -13,7 +15,7 @@ class ConnectionManager {
   using Id = std::unique_ptr<rdma_cm_id, int (*)(rdma_cm_id*)>;
 
   // Listens, and resolves the route. Both calls throw if refused.
-  ConnectionManager();
+  explicit ConnectionManager(const std::string& own_address = cell().address);
   void connect(const ibv_qp& requester, const ibv_qp& responder);
 
   ibv_context* context() const { return client_->verbs; }

@@ -118,5 +118,67 @@ TEST(Endurance, ADeviceDeletedDuringAProbeIsNeverCalledUnsupported) {
   EXPECT_THAT(output.out, testing::HasSubstr("device_gone"));
 }
 
+// Keeps the send queue busy, as a program would: it tries again for as long as it is told to.
+Expected<> transfer_until(const Pair& pair, bool in_batches, const std::function<bool()>& enough) {
+  const ibv_sge data = pair.requester.sge(0, 8192);
+  const auto post = [&] {
+    if (!in_batches) return pair.post(IBV_WR_RDMA_WRITE, data, pair.responder.remote());
+    Batch batch = pair.requester.qp.batch();
+    batch.add(1).write(pair.responder.remote()).sge(data);
+    return batch.post();
+  };
+  while (!enough()) {
+    Expected<> step = post();
+    if (!step && step.error().status != RDMASHIM_ERR_RETRY) return step;
+    ibv_wc completion{};
+    if (pair.requester.cq.poll(&completion, 1).value() == 1)
+      step = pair.rig.device.check(completion, pair.requester.qp.get());
+    if (!step && step.error().status != RDMASHIM_ERR_RETRY) return step;
+  }
+  return {};
+}
+
+std::function<bool()> after(std::chrono::milliseconds time) {
+  return [end = std::chrono::steady_clock::now() + time] { return std::chrono::steady_clock::now() > end; };
+}
+
+class DeletedDuringATransfer : public testing::TestWithParam<bool> {};
+
+// Before 7.3 the deletion waits until the program has closed the device.
+TEST_P(DeletedDuringATransfer, TheDeviceIsGoneOrGoesOnceItIsClosed) {
+  const SecondDevice second;
+  const std::string signal = "/run/transferring";
+  auto deletion = start_script("timeout 30 sh -c 'until rm " + signal +
+                               "; do sleep 0.1; done' && rdma link delete " + second.name());
+  const auto transfer = [&] {
+    const Pair pair({.operations = GetParam() ? std::uint64_t{IBV_QP_EX_WITH_RDMA_WRITE} : 0,
+                     .device = second.name(),
+                     .address = SecondDevice::kAddress});
+    ASSERT_TRUE(pair.writes());
+    std::ofstream(signal).close();
+    ASSERT_TRUE(succeeds(transfer_until(pair, GetParam(), [&] { return !std::filesystem::exists(signal); })));
+    const bool takes_it_away = cell().kernel_from(7, 3);
+    const Expected<> ended = transfer_until(pair, GetParam(), after(takes_it_away ? 20s : 1s));
+    if (takes_it_away || !ended) {
+      EXPECT_TRUE(fails(ended, {"device_gone"}));
+    }
+  };
+  if (cell().siw()) {
+    // librdmacm can keep a context of its own until the process ends.
+    const Output child = run({.argv = {"true"}, .before_exec = [&] {
+                                transfer(), std::fflush(stdout), _exit(HasFailure() ? 1 : 0);
+                              }});
+    EXPECT_EQ(child.status, 0) << child.out << child.err;
+  } else {
+    transfer();
+  }
+  ASSERT_EQ(deletion.wait_for(20s), std::future_status::ready);
+  EXPECT_EQ(deletion.get().status, 0);
+  EXPECT_FALSE(std::filesystem::exists("/sys/class/infiniband/" + second.name()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Endurance, DeletedDuringATransfer, testing::Bool(),
+                         [](const auto& way) { return way.param ? "InBatches" : "Classic"; });
+
 }  // namespace
 }  // namespace rdmashim::test

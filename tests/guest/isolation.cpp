@@ -61,7 +61,7 @@ std::string must_run(const std::vector<std::string>& argv) {
 SecondDevice::SecondDevice() : name_(cell().driver + "_second") {
   must_run({"ip", "link", "add", kSecondLink, "up", "type", "veth", "peer", "name", "second1"});
   must_run({"ip", "link", "set", "second1", "up"});
-  must_run({"ip", "address", "add", "198.51.100.1/24", "dev", kSecondLink});
+  must_run({"ip", "address", "add", std::string(kAddress) + "/24", "dev", kSecondLink});
   must_run({"rdma", "link", "add", name_, "type", cell().driver, "netdev", kSecondLink});
   chmod(node().c_str(), 0666);
 }

@@ -28,6 +28,8 @@ class SecondDevice {
   SecondDevice(const SecondDevice&) = delete;
   SecondDevice& operator=(const SecondDevice&) = delete;
 
+  static constexpr const char* kAddress = "198.51.100.1";
+
   const std::string& name() const { return name_; }
   std::string node() const;  // under /dev/infiniband
   void take_link_down() const;

@@ -149,7 +149,10 @@ ibv_wc Pair::End::next_completion() const {
   return completion;
 }
 
-Pair::Pair(const PairShape& shape) : rig(shape.options), requester(rig, shape), responder(rig, shape) {
+Pair::Pair(const PairShape& shape)
+    : rig(v1::Device::open(shape.device.c_str(), shape.options).value()),
+      requester(rig, shape),
+      responder(rig, shape) {
   if (!shape.connected) return;
   if (cell().siw()) {
     for (End* end : {&requester, &responder}) {
@@ -158,7 +161,7 @@ Pair::Pair(const PairShape& shape) : rig(shape.options), requester(rig, shape), 
                   IBV_QP_STATE | IBV_QP_ACCESS_FLAGS)
           .value();
     }
-    manager.emplace().connect(*requester.qp.get(), *responder.qp.get());
+    manager.emplace(shape.address).connect(*requester.qp.get(), *responder.qp.get());
   } else if (shape.type == IBV_QPT_UD) {
     open_for_datagrams(requester.qp);
     open_for_datagrams(responder.qp);

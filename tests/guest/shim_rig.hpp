@@ -109,6 +109,8 @@ struct PairShape {
   std::uint64_t wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM;
   rdmashim_connect_options connection = RDMASHIM_CONNECT_DEFAULTS;
   bool connected = true;
+  std::string device = cell().device;
+  std::string address = cell().address;  // its own
 };
 
 // Two QPs that face each other, each with a CQ, a channel and registered memory of its own.

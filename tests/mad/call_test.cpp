@@ -63,6 +63,31 @@ TEST_F(Calls, AGeneralServiceRequestGoesToQp1AndItsReplyHoldsTheAttribute) {
   EXPECT_EQ(sent(0).number(64, 2), 2U);
 }
 
+TEST_F(Calls, APortThatInsistsOnAGrhGetsOneWhereTheGidIsKnown) {
+  world->needs_grh = true;
+  using Gid = std::array<std::uint8_t, 16>;
+  ASSERT_EQ(call_answered({.mgmt_class = kPerf}, {.mgmt_class = kPerf, .attribute = 0x12}), RDMASHIM_OK);
+  EXPECT_EQ(sent(0).gid, (Gid{0xFE, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 7}));
+  ASSERT_EQ(call_answered({.mgmt_class = kSa}, {.mgmt_class = kSa, .attribute = kClassPortInfo}),
+            RDMASHIM_OK);
+  EXPECT_EQ(sent(0).gid, (Gid{0xFE, 0x80, 0, 0, 0, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 2}));
+  EXPECT_THAT(call_answered({.mgmt_class = kPerf}), FailsWith("bad_argument"));
+  EXPECT_THAT(error().text, HasSubstr("LID 5 with no GRH"));
+}
+
+TEST_F(Calls, ACongestionLogStartsEarlierThanTheOtherAttributesOfItsClass) {
+  answer({.mgmt_class = 0x21, .patches = {{{32, 1, 0xAA}, {64, 1, 0xBB}}}});
+  const MadReply log = port.call({.mgmt_class = 0x21, .attribute = 0x13}).value();
+  EXPECT_EQ(std::tuple(log.size(), log.number(0, 1)), std::tuple(224U, 0xAA));
+  EXPECT_EQ(port.call({.mgmt_class = 0x21, .attribute = 0x11}).value().number(0, 1), 0xBB);
+}
+
+TEST_F(Calls, OnlyAMultiPathRecordMayBeAnsweredWithPathRecords) {
+  const Answer paths{.mgmt_class = kSa, .patches = {{{16, 2, 0x35}}}};
+  EXPECT_EQ(call_answered(paths, {.mgmt_class = kSa, .method = 0x14, .attribute = 0x3A}), RDMASHIM_OK);
+  EXPECT_THAT(call_answered(paths, {.mgmt_class = kSa, .attribute = 0x11}), FailsWith("mad_bad_reply"));
+}
+
 TEST_F(Calls, ADirectedRouteIsEncodedAndItsDirectionBitIsNoError) {
   answer({.mgmt_class = RDMASHIM_MAD_SMP_DIRECTED});
   const MadReply reply =

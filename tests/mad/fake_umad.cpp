@@ -154,6 +154,7 @@ int umad_send(int fd, int agent, void* umad, int length, int timeout_ms, int ret
   if (world.send_errno != 0) return fail(world.send_errno, -EIO);
   const Sent sent = record(*static_cast<ib_user_mad*>(umad), timeout_ms, retries);
   if (length != 256 || file.agents.at(agent) != sent.packet[1]) return fail(EINVAL, -EIO);
+  if (world.needs_grh && !sent.grh) return fail(EINVAL, -EIO);
   world.sent.at(world.sent_count++) = sent;
 
   const Answer* answer = answer_to(world, sent);

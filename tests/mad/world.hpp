@@ -60,6 +60,7 @@ struct World {
   int answer_count = 0;
   bool kernel_has_register2 = true;
   bool has_qp0 = true;
+  bool needs_grh = false;
   int open_errno = 0;
   int send_errno = 0;
   int read_errno = 0;

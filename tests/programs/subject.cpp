@@ -233,6 +233,17 @@ void overflow(Stage& stage) {
   std::printf("%s\n", code == EIO ? "EIO" : "another code");
 }
 
+// Nothing polls a CQ of one entry.
+void overrun(Stage& stage) {
+  stage.cq = must(ibv_create_cq(stage.context, 1, nullptr, nullptr, 0), "cq");
+  stage.create();
+  stage.connect();
+  for (int request = 0; request < 4; ++request) stage.post(IBV_WR_RDMA_WRITE);
+  ibv_async_event event{};
+  must(ibv_get_async_event(stage.context, &event), "event");
+  ibv_ack_async_event(&event);
+}
+
 // For counting instructions: each of the four hooked calls succeeds exactly this often.
 void loop(Stage& stage) {
   constexpr int kRounds = 1000;
@@ -346,7 +357,7 @@ int main(int argc, char** argv) {
       {"healthy", healthy}, {"failures", failures}, {"extended", extended},
       {"batch", batch},     {"overflow", overflow}, {"capabilities", capabilities},
       {"family", family},   {"loop", loop},         {"threads", threads},
-      {"cancel", cancel},
+      {"cancel", cancel},   {"overrun", overrun},
 #ifdef WITH_RDMASHIM
       {"linked", linked},
 #endif

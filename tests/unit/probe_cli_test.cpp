@@ -75,6 +75,11 @@ TEST(ProbeTable, AllGivesEachFeatureARow) {
             ContainsRegex("\n +unknown +op.odp_write +needs --level traffic")));
 }
 
+TEST(ProbeTable, SupportThatIsOnlyInferredSaysSo) {
+  EXPECT_THAT(probe(FakeHost(one_rxe_device()), {"--level", "context"}).out,
+              ContainsRegex("supported +srq.basic[^\n]*\n?[^\n]*\\(likely\\)"));
+}
+
 TEST(ProbeTable, ATwinDeviceIsNotRepeated) {
   const FakeHost host({.devices = {{"rxe0", drivers::rxe()}, {"rxe1", drivers::rxe()}}});
   EXPECT_THAT(probe(host).out, HasSubstr("Features and limits are those of rxe0"));
@@ -135,6 +140,14 @@ TEST(ProbeOutput, ReplacesTheFileOnlyWithAWholeReportAndKeepsItsMode) {
   EXPECT_EQ(contents(file), probe(host).out);
   EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
   EXPECT_EQ(std::distance(fs::directory_iterator(file.parent_path()), {}), 1);
+}
+
+TEST(ProbeOutput, GoesThroughALinkWhoseTargetIsNotThereYet) {
+  const FakeHost host(one_rxe_device());
+  fs::create_symlink("target", host.sysfs() / "link");
+  EXPECT_EQ(probe(host, {"--output", host.sysfs() / "link"}).status, 0);
+  EXPECT_TRUE(fs::is_symlink(host.sysfs() / "link"));
+  EXPECT_THAT(contents(host.sysfs() / "target"), HasSubstr("rxe0"));
 }
 
 TEST(ProbeOutput, AFileThatCannotBeWrittenGivesStatus2) {

@@ -109,6 +109,37 @@ TEST(ChoosingAGid, AWishThatCannotBeMetListsWhatThereIs) {
   EXPECT_EQ(port.number, 77);
 }
 
+TEST(ChoosingAPort, NamesADeviceThatLibibverbsHides) {
+  Host host{.devices = {{"dev0", drivers::mlx5_ib()}, {"dev1", drivers::mlx5_ib(), 2}}};
+  host.devices[0].node = Node::missing;
+  host.devices[1].port(1).state = IBV_PORT_DOWN;
+  const Rig rig(host);
+  rdmashim_port port{};
+  ASSERT_OK(rdmashim_choose_port(rig.device, nullptr, &port));
+  EXPECT_THAT(port.skipped, HasSubstr("dev0: "));
+  const rdmashim_wish first{.port = 1};
+  EXPECT_FAILS(rdmashim_choose_port(rig.device, &first, &port), "port_down", "", "uverbs0");
+}
+
+TEST(Opening, AHostWithNoUsableDeviceSaysWhy) {
+  const auto with_node = [](Node node) {
+    Host host = on(drivers::rxe());
+    host.devices[0].node = node;
+    return host;
+  };
+  for (const auto& [description, reason] : {std::pair(Host{.rdma_modules = false}, "rdma_modules_missing"),
+                                            {Host{}, "no_device"},
+                                            {with_node(Node::missing), "node_missing"},
+                                            {with_node(Node::denied), "node_denied"}}) {
+    FakeHost host(description);
+    EXPECT_THAT(host.run({test::built("rdmashim"), "run", test::built("subject"), "healthy"}).err,
+                HasSubstr(reason));
+    host.activate();
+    rdmashim_device* device = nullptr;
+    EXPECT_FAILS(rdmashim_open(nullptr, nullptr, &device), reason);
+  }
+}
+
 TEST(ChoosingAPort, PassesOverDevicesAndPortsThatAreDownAndListsThem) {
   Host host{.devices = {{"dev0", drivers::mlx5_ib()}, {"dev1", drivers::mlx5_ib(), 2}}};
   host.devices[0].port(1).state = IBV_PORT_INIT;

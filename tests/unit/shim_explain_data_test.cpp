@@ -215,6 +215,9 @@ TEST(Completions, AFailedReadOnIwarpNamesTheFlagThatItsBufferNeeds) {
   EXPECT_FAILS(rdmashim_check_completion(rig.device, IBV_WC_LOC_PROT_ERR, rig.qp().qp, IBV_WR_RDMA_READ),
                "local_access_denied", "", "IBV_ACCESS_REMOTE_WRITE");
   EXPECT_TRUE(error().likely);
+  // The preload never knows the opcode.
+  EXPECT_FAILS(rdmashim_check_completion(rig.device, IBV_WC_LOC_PROT_ERR, nullptr, RDMASHIM_OPCODE_UNKNOWN),
+               "local_access_denied", "", "If it was a read");
 }
 
 TEST(Events, EachIsAnErrorOrOnlyNews) {

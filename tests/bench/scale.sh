@@ -1,0 +1,57 @@
+#!/bin/bash
+# Each call through each interface, and each command, on a small host and on large ones, in the 6.1 guest.
+set -euo pipefail
+shopt -s inherit_errexit
+
+script=$(realpath "$0")
+if [[ ! -v RDMASHIM_CELL_KERNEL ]]; then
+  "$RDMASHIM_BUILD/bin/cli_tests" --gtest_also_run_disabled_tests --gtest_filter='Scale.*' | grep -E '^(  |on fakes)|FAILED'
+  exec "${script%/*}/../../ci/matrix" --kernel 6.1 --timeout 1800 -- "$script"
+fi
+source "${script%/*}/commands.bash"
+
+# compare_calls TITLE DEVICES OBJECTS THREADS MAPPINGS
+compare_calls() {
+  echo "$1: microseconds through the verbs, and the ratio to that of C, C++ and the preload"
+  {
+    bench_scale all "${@:2}"
+    rdmashim run --quiet -- bench_scale verbs "${@:2}" | sed "s/ verbs / preload /"
+  } | awk '
+    !($1 in seen) { seen[$1]; order[++calls] = $1 }
+    { time[$1, $2] = $3 }
+    function ratio(call, way) { return (call, way) in time ? sprintf("%.2fx", time[call, way] / time[call, "verbs"]) : "-" }
+    END {
+      for (i = 1; i <= calls; ++i)
+        printf "  %-12s %10.2f %9s %9s %9s\n", order[i], time[order[i], "verbs"] / 1000, ratio(order[i], "c"),
+          ratio(order[i], "c++"), ratio(order[i], "preload")
+    }'
+}
+
+compare_commands() {
+  echo "commands, with $1"
+  compare 'rdmashim probe' 'ucx_info -d' 3
+  compare 'rdmashim probe --level kernel' 'ibv_devinfo -v' 2
+  compare 'rdmashim doctor' 'ibv_devinfo -v' 1
+  compare 'rdmashim check --profile rc' 'ucx_info -d' 3
+}
+
+add_devices() {
+  local number
+  for ((number = 1; number < $1; ++number)); do
+    ip -batch - <<END
+link add more$number up type dummy
+address add 198.51.100.$number/32 dev more$number
+END
+    rdma link add "rxe$number" type rxe netdev "more$number"
+  done
+}
+
+compare_calls 'one of each' 1 1 1 0
+compare_calls '10,000 QPs and regions' 1 10000 1 0
+compare_calls '8 threads' 1 1 8 0
+compare_calls '50,000 mappings' 1 1 1 50000
+rounds=3 runs_per_round=3
+compare_commands 'one device'
+add_devices 16
+compare_calls '16 devices' 16 1 1 0
+compare_commands '16 devices'

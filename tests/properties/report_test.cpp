@@ -1,0 +1,169 @@
+// Random reports and requirements.
+#include "probes/assessment.hpp"
+#include "probes/difference.hpp"
+#include "probes/fleet_common.hpp"
+#include "probes/report_json.hpp"
+#include "probes/report_reader.hpp"
+#include "tests/properties/properties.hpp"
+
+namespace rdmashim::test {
+namespace {
+
+// Few, so that requirements and reports often meet. They have exact fallbacks, named ones and none.
+constexpr std::string_view kSomeFeatures[] = {"mr.odp", "op.odp_write", "mr.relaxed_ordering", "qp.wr_api",
+                                              "qp.rc"};
+constexpr std::string_view kSomeLimits[] = {"max_qp", "max_sge", "max_inline_data"};
+
+std::string any_words() {
+  std::string words = "x";
+  for (std::size_t left = any_below(4); left > 0; --left)
+    words += any_of({"\"", "\\", "\n", "\x1b", "é", "😀", "</script>", "%s", "{}", " "});
+  return words;
+}
+
+std::uint64_t any_amount() {
+  return any_of<std::uint64_t>({0, 1, 2, 1024, 1ULL << 32, (1ULL << 53) + 1, kUnlimited - 1});
+}
+
+Verdict any_verdict() {
+  Verdict verdict{
+      .state = any_bool() ? State::supported : static_cast<State>(any_below(std::size(kStateNames))),
+      .evidence = any_words()};
+  verdict.likely = conclusive(verdict.state) && any_below(4) == 0;
+  if (verdict.state == State::unsupported) verdict.refused_by = any_of({Layer::kernel, Layer::provider});
+  if (any_below(4) == 0) verdict.values = {{"", any_amount()}};
+  return verdict;
+}
+
+Limit any_limit(std::string_view id) {
+  Limit limit{std::string(id),
+              any_below(4) != 0 ? Source::advertised : any_of({Source::unlimited, Source::unstated})};
+  if (limit.source == Source::advertised) limit.value = any_amount();
+  return limit;
+}
+
+// In the order of their tables, as a probe writes them. A few are left out, as by an older release.
+DeviceReport any_device(std::size_t number) {
+  DeviceReport device{
+      .name = text("dev{}", number), .driver = any_of({"rxe", "mlx5", "siw"}), .firmware = any_words()};
+  for (const std::string_view id : Feature::ids()) {
+    if (std::ranges::count(kSomeFeatures, id) != 0 && any_below(10) != 0)
+      device.features.push_back({std::string(id), any_verdict()});
+  }
+  for (const std::string_view id : LimitName::ids()) {
+    if (std::ranges::count(kSomeLimits, id) != 0 && any_below(10) != 0)
+      device.limits.push_back(any_limit(id));
+  }
+  return device;
+}
+
+Report any_report(std::size_t devices = any_below(4)) {
+  Report report{static_cast<Level>(any_below(std::size(kLevelNames))),
+                {any_words(), any_words(), "", {any_limit("memlock")}}};
+  while (report.devices.size() < devices) report.devices.push_back(any_device(report.devices.size()));
+  return report;
+}
+
+std::string any_requirement() {
+  if (any_bool()) return std::string(any_of(kSomeFeatures));
+  return text("{}>={}", any_below(4) == 0 ? "memlock" : any_of(kSomeLimits), any_amount());
+}
+
+Requirements any_requirements() {
+  Requirements requirements{.certain = any_below(4) == 0};
+  for (std::size_t left = 1 + any_below(2); left > 0; --left)
+    RC_ASSERT(requirements.add(any_requirement(), false).has_value());
+  if (any_bool()) RC_ASSERT(requirements.allow("odp.pin").has_value());
+  return requirements;
+}
+
+Outcome outcome_of(const Report& report, const Requirements& requirements) {
+  return assess(report, requirements).front().outcome;
+}
+
+Report stored_and_read(const Report& report) {
+  return parse_report(to_json(report, any_bool()), "r.json", 1).value();
+}
+
+TEST(ReportProperties, OneThatIsStoredComesBackWhole) {
+  expect_always([] {
+    const Report report = any_report();
+    const Report read = stored_and_read(report);
+    RC_ASSERT(to_json(read, false) == to_json(report, false));
+    RC_ASSERT(read.host.name == report.host.name);
+    RC_ASSERT(compare(report, read).changes == 0U);
+  });
+}
+
+TEST(ReportProperties, ADifferenceIsAsLargeEitherWay) {
+  expect_always([] {
+    const Report one = any_report();
+    const Report other = any_report();
+    RC_ASSERT(compare(one, other).changes == compare(other, one).changes);
+  });
+}
+
+TEST(ReportProperties, TheCommonOnePassesNoGateThatAHostFails) {
+  int passed = 0;
+  expect_always([&] {
+    const Report hosts[] = {any_report(1), any_report(1), any_report(1)};
+    CommonReport all;
+    for (const Report& host : hosts) all.add(host, &host.devices.front());
+    const Report common = stored_and_read(std::move(all).done().value());
+    for (int gate = 0; gate < 20; ++gate) {
+      const Requirements requirements = any_requirements();
+      if (outcome_of(common, requirements) > Outcome::fallback) continue;
+      ++passed;
+      // It does not say how sure the hosts are that need no fallback.
+      const Outcome worst = requirements.certain ? Outcome::could_not_tell : Outcome::fallback;
+      for (const Report& host : hosts) RC_ASSERT(outcome_of(host, requirements) <= worst);
+    }
+  });
+  EXPECT_GT(passed, 100);
+}
+
+TEST(RequirementProperties, AskingForMoreNeverHelpsAndAllowingMoreNeverHarms) {
+  expect_always([] {
+    const Report report = any_report();
+    const Requirements asked = any_requirements();
+    Requirements stricter = asked, wishful = asked, lenient = asked;
+    RC_ASSERT(stricter.add(any_requirement(), false).has_value());
+    RC_ASSERT(wishful.add(any_requirement(), true).has_value());
+    lenient.allowed.set();
+    const auto rank = [&](const Requirements& requirements) {
+      return static_cast<int>(outcome_of(report, requirements));
+    };
+    RC_ASSERT(rank(stricter) >= rank(asked));
+    RC_ASSERT((rank(wishful) <= 1) == (rank(asked) <= 1));
+    RC_ASSERT(rank(lenient) <= rank(asked));
+  });
+}
+
+TEST(RequirementProperties, ABoundMeansWhatItSaysHoweverItIsTyped) {
+  expect_always([] {
+    const std::uint64_t number = 1 + any_below(5000);
+    const std::size_t power = any_below(5);
+    const std::uint64_t amount = number << (10 * power);
+    const std::string unit =
+        power == 0 ? "" : text("{}{}", any_of({"KMGT", "kmgt"})[power - 1], any_of({"", "i", "B", "iB"}));
+    const std::string_view sign = any_of({">=", ">", "<=", "<", "=", "=="});
+    const auto gap = [] { return any_of({"", " ", " \t"}); };
+    Requirements typed;
+    RC_ASSERT(typed
+                  .add(text("{}{}{}{}{}{}{}", any_of({"memlock", "MemLock"}), gap(), sign, gap(), number,
+                            gap(), unit),
+                       false)
+                  .has_value());
+    Requirements respelt;
+    RC_ASSERT(respelt.add(typed.lines.at(0).text, false).has_value());
+
+    const std::uint64_t limit = amount - 1 + any_below(3);
+    const bool holds = limit == amount ? sign.ends_with('=') : sign.starts_with(limit > amount ? '>' : '<');
+    const Report report{.host = {.limits = {{"memlock", Source::advertised, limit}}}};
+    for (const Requirements* requirements : {&typed, &respelt})
+      RC_ASSERT(name(outcome_of(report, *requirements)) == (holds ? "met" : "unmet"));
+  });
+}
+
+}  // namespace
+}  // namespace rdmashim::test
