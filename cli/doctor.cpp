@@ -30,7 +30,7 @@ Result<Exit> run_doctor(const DoctorArguments& arguments) {
   RDMASHIM_TRY(format, choose("format", arguments.format, {"text", "json"}));
   RDMASHIM_TRY(timeout, parse_seconds("--timeout", arguments.timeout));
   // A context is as deep as it goes: it creates no object and sends nothing.
-  RDMASHIM_TRY(report, probe_host({Level::context, arguments.devices, timeout}));
+  RDMASHIM_TRY(report, probe_host({Level::context, arguments.devices, timeout, Questions::none()}));
 
   const Destination output;
   const std::vector<Finding> findings = all_findings(report);

@@ -41,35 +41,41 @@ std::string netdev_with_address(const ibv_gid& gid) {
   return "";
 }
 
-void add_gid(Port& port, Gid gid) {
+Gid with_netdev(Gid gid) {
   if (gid.type == GidType::iwarp && gid.netdev.empty()) gid.netdev = netdev_with_address(gid.value);
-  port.gids.push_back(std::move(gid));
+  return gid;
+}
+
+// Nothing for an empty slot, and an error past the end of the table.
+Native<std::optional<Gid>> read_gid(const KernelDevice& device, const Port& port, bool iwarp,
+                                    unsigned index) {
+  const auto read = [&](std::string_view table) {
+    return read_file(device.path(text("ports/{}/{}/{}", port.number, table, index)));
+  };
+  const auto shown = read("gids");
+  if (!shown && shown.error().code == ENOENT) return tl::unexpected(shown.error());
+  // Older kernels fail the read of an empty slot; newer ones show zeros.
+  ibv_gid gid{};
+  if (!shown || inet_pton(AF_INET6, shown->c_str(), gid.raw) != 1 || !is_filled(gid, port))
+    return std::nullopt;
+  const bool v2 = read("gid_attrs/types").value_or("") == "RoCE v2";
+  return with_netdev({index, gid, gid_type(port, iwarp, v2), read("gid_attrs/ndevs").value_or("")});
 }
 
 void read_gids(const KernelDevice& device, Port& port, unsigned longest_gap) {
-  const std::string folder = device.path(text("ports/{}/", port.number));
   const bool iwarp = device.is_iwarp();
   for (unsigned index = 0, gap = 0; gap < longest_gap; ++index) {
-    const std::string slot = std::to_string(index);
-    const auto shown = read_file(text("{}gids/{}", folder, slot));
-    port.gids_complete = !shown && shown.error().code == ENOENT;
-    if (port.gids_complete) return;
-    // Older kernels fail the read of an empty slot; newer ones show zeros.
-    ibv_gid gid{};
-    if (!shown || inet_pton(AF_INET6, shown->c_str(), gid.raw) != 1 || !is_filled(gid, port)) {
-      ++gap;
-      continue;
-    }
-    gap = 0;
-    const bool v2 = read_file(text("{}gid_attrs/types/{}", folder, slot)).value_or("") == "RoCE v2";
-    add_gid(port, {index, gid, gid_type(port, iwarp, v2),
-                   read_file(text("{}gid_attrs/ndevs/{}", folder, slot)).value_or("")});
+    auto slot = read_gid(device, port, iwarp, index);
+    port.gids_complete = !slot;
+    if (!slot) return;
+    gap = *slot ? 0 : gap + 1;
+    if (*slot) port.gids.push_back(std::move(**slot));
   }
 }
 
-Port read_port(const KernelDevice& device, std::uint8_t number) {
+Port read_link(const KernelDevice& device, std::uint8_t number) {
   const std::string folder = device.path(text("ports/{}/", number));
-  Port port{.number = number, .rate = read_file(folder + "rate").value_or("")};
+  Port port{.number = number};
   const auto state = read_number(folder + "state");
   if (state && *state <= IBV_PORT_ACTIVE_DEFER) port.state = static_cast<ibv_port_state>(*state);
   const std::string link_layer = read_file(folder + "link_layer").value_or("");
@@ -79,7 +85,6 @@ Port read_port(const KernelDevice& device, std::uint8_t number) {
     port.lid = static_cast<std::uint16_t>(read_number(folder + "lid").value_or(0));
     port.sm_lid = static_cast<std::uint16_t>(read_number(folder + "sm_lid").value_or(0));
   }
-  read_gids(device, port, kLongGap);
   return port;
 }
 
@@ -111,8 +116,9 @@ bool query_gids(ibv_context* context, std::vector<Port>& ports, std::size_t slot
       if (entry.port_num != port.number || !is_filled(entry.gid, port)) continue;
       std::array<char, IF_NAMESIZE> netdev{};
       if (entry.ndev_ifindex != 0) if_indextoname(entry.ndev_ifindex, netdev.data());
-      add_gid(port, {entry.gid_index, entry.gid,
-                     gid_type(port, iwarp, entry.gid_type == IBV_GID_TYPE_ROCE_V2), netdev.data()});
+      port.gids.push_back(
+          with_netdev({entry.gid_index, entry.gid,
+                       gid_type(port, iwarp, entry.gid_type == IBV_GID_TYPE_ROCE_V2), netdev.data()}));
     }
     port.gids_complete = true;
   }
@@ -157,14 +163,40 @@ const Port* find_port(const std::vector<Port>& ports, std::uint8_t number) {
   return found == ports.end() ? nullptr : &*found;
 }
 
-std::vector<Port> read_ports(const KernelDevice& device) {
+std::vector<Port> read_links(const KernelDevice& device) {
   std::vector<Port> ports;
   for (const std::string& entry : list_folder(device.path("ports")).value_or(std::vector<std::string>{})) {
     const auto number = leading_number(entry);
     if (number && *number <= UINT8_MAX)
-      ports.push_back(read_port(device, static_cast<std::uint8_t>(*number)));
+      ports.push_back(read_link(device, static_cast<std::uint8_t>(*number)));
   }
   return ports;
+}
+
+std::vector<Port> read_ports(const KernelDevice& device) {
+  std::vector<Port> ports = read_links(device);
+  for (Port& port : ports) {
+    port.rate = read_file(device.path(text("ports/{}/rate", port.number))).value_or("");
+    read_gids(device, port, kLongGap);
+  }
+  return ports;
+}
+
+std::optional<Port> confirm_route(ibv_context* context, std::uint8_t number, const Gid& gid) {
+  ibv_port_attr attr;
+  if (!query_port(context, number, &attr, sizeof attr)) return std::nullopt;
+  Port port = port_from(number, attr);
+  const bool iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+  std::optional<Gid> now;
+  if (verbs().query_gid_ex.raw() == nullptr) {
+    now = read_gid({.name = context->device->name}, port, iwarp, gid.index).value_or(std::nullopt);
+  } else if (ibv_gid_entry entry{};
+             verbs().query_gid_ex(context, number, gid.index, &entry, 0, sizeof entry)) {
+    now = Gid{gid.index, entry.gid, gid_type(port, iwarp, entry.gid_type == IBV_GID_TYPE_ROCE_V2)};
+  }
+  if (!port.active() || !now || now->value != gid.value || now->type != gid.type) return std::nullopt;
+  port.gids = {gid};
+  return port;
 }
 
 Native<std::vector<Port>> query_ports(ibv_context* context, bool* from_sysfs) {

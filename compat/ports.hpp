@@ -66,6 +66,12 @@ const Port* find_port(const std::vector<Port>& ports, std::uint8_t number);
 // With no context. A table has up to 1024 slots at a file each, so this stops at a long run of empty ones.
 std::vector<Port> read_ports(const KernelDevice& device);
 
+// The same with no rates and no GIDs, which are most of the cost.
+std::vector<Port> read_links(const KernelDevice& device);
+
+// The port as it is now, with this GID alone, if it is active and has the GID in the same slot still.
+std::optional<Port> confirm_route(ibv_context* context, std::uint8_t number, const Gid& gid);
+
 // With the whole GID table. `from_sysfs` is set when the library has no call for that.
 Native<std::vector<Port>> query_ports(ibv_context* context, bool* from_sysfs = nullptr);
 

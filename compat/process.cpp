@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <charconv>
 
 #include "compat/files.hpp"
 
@@ -38,24 +37,6 @@ Memlock read_memlock() {
   getrlimit(RLIMIT_MEMLOCK, &limit);
   const bool capable = has_capability(CAP_IPC_LOCK);
   return {finite(limit.rlim_cur), finite(limit.rlim_max), capable, capable && in_initial_user_namespace()};
-}
-
-AddressSpace parse_maps(std::string_view maps, std::uint64_t start, std::uint64_t end) {
-  AddressSpace space{};
-  for (const std::string_view line : split(maps, "\n")) {
-    ++space.mapping_count;
-    MappedRange range{};
-    const char* dash = std::from_chars(line.begin(), line.end(), range.start, 16).ptr;
-    if (dash == line.end() || range.start >= end) continue;
-    const std::string_view rest(std::from_chars(dash + 1, line.end(), range.end, 16).ptr, line.end());
-    if (range.end <= start || rest.size() < 5) continue;
-    range.readable = rest[1] == 'r';
-    range.writable = rest[2] == 'w';
-    range.shared = rest[4] == 's';
-    range.file = rest.substr(std::min(rest.find('/'), rest.size()));
-    space.overlapping.push_back(std::move(range));
-  }
-  return space;
 }
 
 std::uint64_t pinned_bytes() {

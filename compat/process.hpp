@@ -1,10 +1,8 @@
-// The limits that this process runs under, and its address space.
+// The limits that this process runs under.
 #pragma once
 
 #include <cstdint>
 #include <optional>
-#include <string>
-#include <vector>
 
 namespace rdmashim {
 
@@ -19,23 +17,5 @@ Memlock read_memlock();
 
 // What the kernel has charged against the limit (VmPin). A page that is registered twice counts twice.
 std::uint64_t pinned_bytes();
-
-// One line of /proc/self/maps.
-struct MappedRange {
-  std::uint64_t start;
-  std::uint64_t end;
-  bool readable;
-  bool writable;
-  bool shared;
-  std::string file;
-};
-
-struct AddressSpace {
-  std::vector<MappedRange> overlapping;  // in order of address
-  std::size_t mapping_count;
-};
-
-// The mappings that overlap [start, end), from the text of /proc/self/maps.
-AddressSpace parse_maps(std::string_view maps, std::uint64_t start, std::uint64_t end);
 
 }  // namespace rdmashim

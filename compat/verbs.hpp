@@ -67,6 +67,7 @@ struct Verbs {
   RDMASHIM_VERB(ack_async_event, "1.1");
   RDMASHIM_VERB(fork_init, "1.1");
   RDMASHIM_VERB(is_fork_initialized, "1.13");
+  NativeCall<decltype(_ibv_query_gid_ex)> query_gid_ex{library, "_ibv_query_gid_ex", "IBVERBS_1.11"};
   NativeCall<decltype(_ibv_query_gid_table)> query_gid_table{library, "_ibv_query_gid_table", "IBVERBS_1.11"};
   NativeCall<int(ibv_qp*, void*, void*)> qp_attach_comp_cntr{library, "ibv_qp_attach_comp_cntr",
                                                              "IBVERBS_1.18"};

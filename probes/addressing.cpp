@@ -17,6 +17,13 @@ const Gid* best_gid(const Port& port) {
 
 int routability(const Port& port) { return port.gids.empty() ? 0 : routability(*best_gid(port)); }
 
+int best_possible_routability(const Port& port, bool iwarp) {
+  const ibv_gid ipv4{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xFF, 0xFF}};
+  return routability(
+      Gid{.value = ipv4,
+          .type = port.link_layer == LinkLayer::ethernet && !iwarp ? GidType::roce_v2 : GidType::ib});
+}
+
 Result<> check_usable(const Port& port, bool iwarp) {
   if (!port.active()) {
     const std::string_view state = name(port.state.value_or(IBV_PORT_NOP));

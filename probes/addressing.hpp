@@ -16,6 +16,9 @@ int routability(const Gid& gid);
 // That of its best GID.
 int routability(const Port& port);
 
+// The most that any GID could give this port.
+int best_possible_routability(const Port& port, bool iwarp);
+
 // Null when the port has none.
 const Gid* best_gid(const Port& port);
 

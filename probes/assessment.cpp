@@ -220,8 +220,15 @@ std::vector<Assessment> assess(const Report& report, const Requirements& require
 
 Result<Report> probe_for(const Requirements& requirements, ProbeOptions options) {
   const Level deepest = std::exchange(options.level, Level::kernel);
-  for (const Requirement& line : requirements.lines)
+  options.questions = Questions::none();
+  for (const Requirement& line : requirements.lines) {
     options.level = std::max(options.level, std::min(line.level(), deepest));
+    options.questions.limits |= std::holds_alternative<Bound>(line.subject) && line.needs_device();
+    const auto* feature = std::get_if<Feature>(&line.subject);
+    if (feature != nullptr) options.questions.features.set(feature->index());
+    if (feature != nullptr && is_paging((*feature)->id))
+      options.questions.features.set(Feature("op.odp_write").index());
+  }
   while (true) {
     RDMASHIM_TRY(report, probe_host(options));
     const Level wanted = level_asked_for(assess(report, requirements), deepest);

@@ -70,9 +70,14 @@ void add_uncatalogued_writes(GuardedRequests& requests, int fd, std::vector<std:
 void add_uncatalogued_methods(GuardedRequests& requests, int fd, int driver_id,
                               std::vector<std::string>& found) {
   for (std::uint16_t object = 0; object < kObjectCount; ++object) {
-    for (std::uint16_t method = 0; method < kMethodCount; ++method) {
-      if (requests.method(fd, driver_id, object, method) != EFAULT) continue;
-      if (find_feature(probes::ioctl_method, method, object)) continue;
+    // Methods are numbered in the order that they were added, so a long run of unused numbers ends the
+    // search.
+    constexpr unsigned kLongRun = 8;
+    for (std::uint16_t method = 0, unused = 0; method < kMethodCount && unused < kLongRun; ++method) {
+      const bool catalogued = find_feature(probes::ioctl_method, method, object).has_value();
+      const bool used = catalogued || requests.method(fd, driver_id, object, method) == EFAULT;
+      unused = used ? 0 : unused + 1;
+      if (catalogued || !used) continue;
       const auto sibling = find_feature(probes::ioctl_method, 0, object);
       const std::string_view id = sibling ? (*sibling)->id : "";
       found.push_back(sibling ? text("{}.method{}", id.substr(0, id.rfind('.')), method)

@@ -80,8 +80,8 @@ class Refuse final : public Watch {
 
 class Job {
  public:
-  Job(const KernelDevice& device, Level level, std::chrono::milliseconds timeout, DeviceReport& report)
-      : device_(device), level_(level), timeout_(timeout), report_(report) {
+  Job(const KernelDevice& device, const ProbeOptions& options, DeviceReport& report)
+      : device_(device), options_(options), report_(report) {
     start();
   }
 
@@ -89,7 +89,7 @@ class Job {
 
   Clock::time_point deadline() const {
     return killed_at_ ? *killed_at_ + kGrace
-                      : Clock::time_point(Clock::duration(board().last_progress)) + timeout_;
+                      : Clock::time_point(Clock::duration(board().last_progress)) + options_.timeout;
   }
 
   void poll() {
@@ -125,8 +125,8 @@ class Job {
     dup2(STDERR_FILENO, STDOUT_FILENO);  // Some providers print there.
 
     ChildWatch watch(board(), skipped_);
-    Session session(device_, level_, &watch);
-    DeviceReport report = probe_device(session);
+    Session session(device_, options_.level, &watch);
+    DeviceReport report = probe_device(session, options_.questions);
     board().finished = Transfer<true>(board().report)(report);
     if (watch.enter("closing the device")) session.release();
     _exit(0);
@@ -134,7 +134,8 @@ class Job {
 
   Error failure(const std::string& step, int status) const {
     const std::string subject = step.empty() ? "the probe" : step;
-    if (killed_at_) return {"probe_timeout", text("{} did not finish in {} ms", subject, timeout_.count())};
+    if (killed_at_)
+      return {"probe_timeout", text("{} did not finish in {} ms", subject, options_.timeout.count())};
     if (!WIFSIGNALED(status))
       return {"probe_crashed", text("{} exited with status {}", subject, WEXITSTATUS(status))};
     return {"probe_crashed", text("{} crashed with signal {}", subject, WTERMSIG(status))};
@@ -160,8 +161,8 @@ class Job {
 
   void give_up(const Error& why) {
     Refuse refuse(why);
-    Session session(device_, level_, &refuse);
-    report_ = probe_device(session);
+    Session session(device_, options_.level, &refuse);
+    report_ = probe_device(session, options_.questions);
 
     finish();
   }
@@ -176,8 +177,7 @@ class Job {
   }
 
   const KernelDevice& device_;
-  Level level_;
-  std::chrono::milliseconds timeout_;
+  const ProbeOptions& options_;
   DeviceReport& report_;
   Mapping memory_;
   pid_t child_ = -1;
@@ -218,14 +218,14 @@ class ChildSignals {
 
 }  // namespace
 
-std::vector<DeviceReport> probe_in_children(const std::vector<KernelDevice>& devices, Level level,
-                                            std::chrono::milliseconds timeout) {
+std::vector<DeviceReport> probe_in_children(const std::vector<KernelDevice>& devices,
+                                            const ProbeOptions& options) {
   std::vector<DeviceReport> reports(devices.size());
   const ChildSignals signals;
   std::list<Job> running;
   for (std::size_t next = 0; next < devices.size() || !running.empty();) {
     if (next < devices.size() && running.size() < kChildrenAtOnce) {
-      running.emplace_back(devices[next], level, timeout, reports[next]);
+      running.emplace_back(devices[next], options, reports[next]);
       ++next;
     } else {
       signals.wait_until(std::ranges::min_element(running, {}, &Job::deadline)->deadline());

@@ -9,7 +9,7 @@
 
 namespace rdmashim {
 
-std::vector<DeviceReport> probe_in_children(const std::vector<KernelDevice>& devices, Level level,
-                                            std::chrono::milliseconds timeout);
+std::vector<DeviceReport> probe_in_children(const std::vector<KernelDevice>& devices,
+                                            const ProbeOptions& options);
 
 }  // namespace rdmashim

@@ -51,6 +51,17 @@ void add_access_finding(Session& session, DeviceReport& report) {
     report.findings.push_back({Severity::error, std::move(error).on(report.name)});
 }
 
+void add_newer_commands(Session& session, DeviceReport& report) {
+  static_cast<void>(session.step("the search for newer commands", [&]() -> Result<> {
+    for (std::string& id : uncatalogued_commands(session)) {
+      report.features.push_back(
+          {std::move(id), supported("the kernel has it; it is newer than this catalog")});
+    }
+    return {};
+  }));
+  if (const auto& channel = session.write_channel()) report.era = channel->era;
+}
+
 // A device that is taken away refuses what it could do a moment before.
 void withdraw_refusals(DeviceReport& report) {
   const Error gone = Error("device_gone", "the device was removed during the probe").on(report.name);
@@ -93,7 +104,7 @@ std::vector<Finding> all_findings(const Report& report) {
   return findings;
 }
 
-DeviceReport probe_device(Session& session) {
+DeviceReport probe_device(Session& session, const Questions& questions) {
   DeviceReport report{.name = session.device().name};
   identify(session, report);
   if (session.level() > Level::kernel && load_verbs()) {
@@ -113,18 +124,12 @@ DeviceReport probe_device(Session& session) {
 
   report.features.reserve(Feature::kCount);
   for (const Feature feature : Feature::all()) {
-    report.features.push_back({std::string(feature->id), session.verdict(feature)});
+    if (questions.features[feature.index()])
+      report.features.push_back({std::string(feature->id), session.verdict(feature)});
   }
   for (Error& fault : umad_faults(session)) report.findings.push_back({Severity::warning, std::move(fault)});
-  static_cast<void>(session.step("the search for newer commands", [&]() -> Result<> {
-    for (std::string& id : uncatalogued_commands(session)) {
-      report.features.push_back(
-          {std::move(id), supported("the kernel has it; it is newer than this catalog")});
-    }
-    return {};
-  }));
-  if (const auto& channel = session.write_channel()) report.era = channel->era;
-  report.limits = device_limits(session);
+  if (questions.features.all()) add_newer_commands(session, report);
+  if (questions.limits) report.limits = device_limits(session);
   if (session.device().is_gone()) withdraw_refusals(report);
   return report;
 }
@@ -146,7 +151,7 @@ Result<Report> probe_host(const ProbeOptions& options) {
     if (!library) report.findings.push_back({Severity::error, library.error()});
   }
   add_memlock_finding(report.findings);
-  report.devices = probe_in_children(devices, options.level, options.timeout);
+  report.devices = probe_in_children(devices, options);
   grade(report.devices);
   return report;
 }

@@ -1,12 +1,14 @@
 // The report of a host. docs/report.schema.json describes its JSON.
 #pragma once
 
+#include <bitset>
 #include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "compat/ports.hpp"
+#include "probes/catalog.hpp"
 #include "probes/commands.hpp"
 #include "probes/limits.hpp"
 #include "probes/verdict.hpp"
@@ -69,16 +71,25 @@ struct Report {
 
 std::vector<Finding> all_findings(const Report& report);
 
+// What to ask of each device, beyond its ports and what keeps it from working.
+struct Questions {
+  std::bitset<Feature::kCount> features = std::bitset<Feature::kCount>().set();
+  bool limits = true;
+
+  static Questions none() { return {{}, false}; }
+};
+
 struct ProbeOptions {
   Level level = Level::objects;
   std::vector<std::string> devices;         // all, when empty
   std::chrono::milliseconds timeout{5000};  // for any one step
+  Questions questions;
 };
 
 // Forks a child for each device, so it belongs in a single-threaded program. It fails only for a wrong name.
 Result<Report> probe_host(const ProbeOptions& options);
 
-// Everything about one device, in this process.
-DeviceReport probe_device(Session& session);
+// One device, in this process.
+DeviceReport probe_device(Session& session, const Questions& questions);
 
 }  // namespace rdmashim

@@ -69,21 +69,34 @@ Result<> narrow(std::vector<Port>& ports, const rdmashim_wish& wish) {
                   .fix("wish for one of these, or add the address"));
 }
 
-}  // namespace
+rdmashim_port described(const Port& port) {
+  rdmashim_port shown{.number = port.number, .lid = port.lid, .mtu = port.active_mtu.value_or(IBV_MTU_1024)};
+  if (const Gid* gid = best_gid(port)) shown.gid = to_c(*gid);
+  return shown;
+}
+
+// The devices that were passed over, if the caller left the choice to us.
+std::vector<std::string> other_devices(const Device& device) {
+  const std::optional<std::string>& visible = device.skipped();
+  if (!visible) return {};
+  std::vector<std::string> skipped = why_devices_are_hidden();
+  if (!visible->empty()) skipped.push_back(*visible);
+  return skipped;
+}
+
+Result<const Port*> best_of(const Device& device, const std::vector<Port>& ports) {
+  return best_port(ports, device.is_iwarp()).map_error([&](Error error) {
+    for (const std::string& other : other_devices(device)) error.message += "; " + other;
+    return error;
+  });
+}
 
 Result<rdmashim_port> choose_port(Device& device, const rdmashim_wish& wish) {
   RDMASHIM_TRY(ports, current_ports(device));
   RDMASHIM_CHECK(narrow(ports, wish));
-  std::vector<std::string> skipped = device.skipped() ? why_devices_are_hidden() : std::vector<std::string>{};
-  if (!device.skipped().value_or("").empty()) skipped.push_back(*device.skipped());
-  RDMASHIM_TRY(best, best_port(ports, device.is_iwarp()).map_error([&](Error error) {
-    if (!skipped.empty()) error.message += "; " + join(skipped, "; ");
-    return error;
-  }));
-  rdmashim_port chosen{
-      .number = best->number, .lid = best->lid, .mtu = best->active_mtu.value_or(IBV_MTU_1024)};
-  if (const Gid* gid = best_gid(*best)) chosen.gid = to_c(*gid);
-
+  RDMASHIM_TRY(best, best_of(device, ports));
+  rdmashim_port chosen = described(*best);
+  std::vector<std::string> skipped = other_devices(device);
   for (const Port& port : ports) {
     if (const Result<> usable = check_usable(port, device.is_iwarp()); !usable) {
       skipped.push_back(text("{}: {}", device.name(), usable.error().message));
@@ -91,6 +104,23 @@ Result<rdmashim_port> choose_port(Device& device, const rdmashim_wish& wish) {
   }
   copy_text(chosen.skipped, join(skipped, "; "));
   return chosen;
+}
+
+}  // namespace
+
+Result<rdmashim_port> default_port(Device& device) {
+  if (const auto last = device.last_route(); last && last->best) {
+    if (const auto port = confirm_route(device.context(), last->port, last->gid)) return described(*port);
+  }
+  RDMASHIM_TRY(ports, current_ports(device));
+  RDMASHIM_TRY(best, best_of(device, ports));
+  if (const Gid* gid = best_gid(*best)) {
+    const auto no_better = [&](const Port& port) {
+      return best_possible_routability(port, device.is_iwarp()) <= routability(*gid);
+    };
+    device.note_route({best->number, *gid, std::ranges::all_of(ports, no_better)});
+  }
+  return described(*best);
 }
 
 }  // namespace rdmashim

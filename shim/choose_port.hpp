@@ -5,6 +5,7 @@
 
 namespace rdmashim {
 
-Result<rdmashim_port> choose_port(Device& device, const rdmashim_wish& wish);
+// The best port, with nothing said of the others.
+Result<rdmashim_port> default_port(Device& device);
 
 }  // namespace rdmashim

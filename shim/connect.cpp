@@ -108,12 +108,17 @@ Result<> agree_on_ece(Device& device, ibv_qp* qp, const Endpoint& local, const E
 
 // A GID keeps its value, but not its index, when its address is removed and added again.
 Result<ibv_ah_attr> address_of_peer(Device& device, const Endpoint& local, const Endpoint& remote) {
-  RDMASHIM_TRY(ports, current_ports(device));
+  const auto is_own = [&](const Gid& gid) { return gid.value == local.gid && gid.type == local.gid_type; };
+  const auto last = device.last_route();
+  const auto known = last && last->port == local.port && is_own(last->gid)
+                         ? confirm_route(device.context(), last->port, last->gid)
+                         : std::nullopt;
+  RDMASHIM_TRY(ports, known ? std::vector{*known} : current_ports(device));
   const Port* port = find_port(ports, local.port);
   if (port == nullptr) return fail(no_such_port("port", local.port, ports.size()));
   RDMASHIM_CHECK(check_usable(*port, false));
-  const auto source = std::ranges::find_if(
-      port->gids, [&](const Gid& gid) { return gid.value == local.gid && gid.type == local.gid_type; });
+  const auto source = std::ranges::find_if(port->gids, is_own);
+  if (!known && source != port->gids.end()) device.note_route({port->number, *source, false});
   const bool other_subnet = local.gid.global.subnet_prefix != remote.gid.global.subnet_prefix;
   const bool grh = port->needs_grh || remote.needs_grh || other_subnet;
   if (source == port->gids.end() && grh) {
@@ -184,7 +189,7 @@ rdmashim_status rdmashim_prepare_qp_sized(rdmashim_device* device, ibv_qp* qp, c
   return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(local)}, [&]() -> Result<> {
     RDMASHIM_TRY(wanted, read_sized(options, size, kDefaults));
     RDMASHIM_CHECK(check_connectable(*device, *qp, IBV_QPS_RESET, IBV_QPS_INIT));
-    RDMASHIM_TRY(through, port != nullptr ? *port : choose_port(*device, {}));
+    RDMASHIM_TRY(through, port != nullptr ? *port : default_port(*device));
     RDMASHIM_TRY(endpoint, prepare(*device, qp, through, wanted));
     *local = encode(endpoint);
     return {};

@@ -9,14 +9,20 @@
 namespace rdmashim {
 namespace {
 
-// errno was not cleared before the call, so behind a bare -1 it means nothing.
-
 Error held_back(Pacer& pacer, const char* call) {
   const auto wait = std::chrono::ceil<std::chrono::microseconds>(pacer.wait()).count();
   return Error("rate_paced",
                text("the QP is paced to {} kbit/s, and may post again in {} us", pacer.rate(), wait))
       .from({call, EAGAIN, {}})
       .in("wait_us", static_cast<std::uint64_t>(wait));
+}
+
+template <class Explain>
+rdmashim_status post_failed(Device* device, const PostAttempt& attempt, Explain explain) {
+  if (attempt.repeats(last_full_queue())) return RDMASHIM_ERR_RETRY;
+  const rdmashim_status status = entry(device, {}, [&]() -> Result<> { return fail(explain()); });
+  if (std::string_view(rdmashim_last_error()->reason) == "queue_full") last_full_queue() = attempt;
+  return status;
 }
 
 }  // namespace
@@ -27,32 +33,32 @@ using namespace rdmashim;
 rdmashim_status rdmashim_send_failed(rdmashim_device* device, ibv_qp* target, uint32_t max_sge,
                                      uint32_t max_inline, const ibv_send_wr* chain, const ibv_send_wr* bad,
                                      int code) {
-  return entry(device, {}, [&]() -> Result<> {
+  return post_failed(device, attempt_of(*target, code, chain, bad), [&] {
     EmulatedSq::Core* gate = EmulatedSq::behind(target);
-    if (gate != nullptr && code == Pacer::kHeldBack) return fail(held_back(gate->pacer, "ibv_post_send"));
+    if (gate != nullptr && code == Pacer::kHeldBack) return held_back(gate->pacer, "ibv_post_send");
     const SendQueue queue{gate != nullptr ? gate->qp : target, max_sge, max_inline};
-    return fail(explain_send(*device, queue, chain, bad, refusal_of("ibv_post_send", code)));
+    return explain_send(*device, queue, chain, bad, refusal_of("ibv_post_send", code));
   });
 }
 
 rdmashim_status rdmashim_batch_failed(rdmashim_device* device, rdmashim_wr_ops* ops, uint32_t max_sge,
                                       uint32_t max_inline, int code) {
-  return entry(device, {}, [&]() -> Result<> {
+  EmulatedSq::Core* emulated = EmulatedSq::behind(ops);
+  return post_failed(device, {emulated == nullptr ? ops : nullptr, ops->base.handle, code}, [&] {
     const Refusal refusal = refusal_of("ibv_wr_complete", code);
-    EmulatedSq::Core* emulated = EmulatedSq::behind(ops);
-    if (emulated == nullptr)
-      return fail(explain_native_batch(*device, {&ops->base, max_sge, max_inline}, refusal));
-    if (code == Pacer::kHeldBack) return fail(held_back(emulated->pacer, refusal.call));
-    return fail(explain_emulated_batch(*device, *emulated->qp, EmulatedSq::last_fault(), refusal));
+    if (emulated == nullptr) return explain_native_batch(*device, {&ops->base, max_sge, max_inline}, refusal);
+    if (code == Pacer::kHeldBack) return held_back(emulated->pacer, refusal.call);
+    return explain_emulated_batch(*device, *emulated->qp, EmulatedSq::last_fault(), refusal);
   });
 }
 
 rdmashim_status rdmashim_recv_failed(rdmashim_device* device, ibv_qp* qp, ibv_srq* srq,
                                      const ibv_recv_wr* chain, const ibv_recv_wr* bad, int code) {
-  return entry(device, {}, [&]() -> Result<> {
-    return fail(explain_recv(*device, qp, srq, chain, bad,
-                             refusal_of(qp != nullptr ? "ibv_post_recv" : "ibv_post_srq_recv", code)));
-  });
+  return post_failed(
+      device, qp != nullptr ? attempt_of(*qp, code, chain, bad) : attempt_of(*srq, code, chain, bad), [&] {
+        return explain_recv(*device, qp, srq, chain, bad,
+                            refusal_of(qp != nullptr ? "ibv_post_recv" : "ibv_post_srq_recv", code));
+      });
 }
 
 rdmashim_status rdmashim_poll_failed(rdmashim_device* device, int code) {

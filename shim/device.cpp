@@ -76,6 +76,16 @@ ProviderFaults Device::provider_faults() {
 
 std::vector<Port> Device::ports() { return query_ports(context_).value_or(std::vector<Port>{}); }
 
+std::optional<Device::Route> Device::last_route() {
+  const std::scoped_lock lock(mutex_);
+  return route_;
+}
+
+void Device::note_route(Route route) {
+  const std::scoped_lock lock(mutex_);
+  route_ = std::move(route);
+}
+
 Result<> Device::false_success(Error why) {
   if (!policy_.is_preloaded()) return fail(std::move(why));
   why.message += "; the call succeeds all the same";

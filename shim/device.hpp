@@ -11,6 +11,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "compat/files.hpp"
 #include "compat/ports.hpp"
 #include "compat/providers.hpp"
 #include "compat/verbs.hpp"
@@ -37,6 +38,7 @@ class Device {
   ibv_context* context() const { return context_; }
   std::string_view name() const { return context_->device->name; }
   bool is_iwarp() const { return context_->device->transport_type == IBV_TRANSPORT_IWARP; }
+  bool is_removed() const { return !exists(context_->device->dev_path); }
   bool owns_context() const { return owner_ != nullptr; }
   const Policy& policy() const { return policy_; }
   const Log& log() const { return log_; }
@@ -56,6 +58,16 @@ class Device {
   ProviderFaults provider_faults();
   // Never cached: links and addresses change.
   std::vector<Port> ports();
+
+  // The last source address of a connection. A GID table can have a thousand slots, so the next connection
+  // looks at that one first.
+  struct Route {
+    std::uint8_t port;
+    Gid gid;
+    bool best;  // no address could be preferred to it
+  };
+  std::optional<Route> last_route();
+  void note_route(Route route);
 
   // Makes the call, unless the policy withholds the feature.
   template <class Call, class... Args>
@@ -109,6 +121,7 @@ class Device {
   std::array<std::atomic<std::uint64_t>, Fallback::kCount> counts_{};
   std::array<std::string, Fallback::kCount> causes_;
   std::vector<Fallback> order_taken_;
+  std::optional<Route> route_;
   std::atomic<bool> has_states_ = false;
   std::unordered_map<const void*, std::unique_ptr<FallbackState>> states_;
 };

@@ -22,6 +22,7 @@ constexpr rdmashim_error kOutOfMemory{
 thread_local constinit CError last;
 thread_local constinit NativeFailure last_native;
 thread_local constinit bool out_of_memory = false;
+thread_local constinit PostAttempt full_queue;
 
 }  // namespace
 
@@ -58,14 +59,18 @@ rdmashim_status set_last_error(const Error& error) {
   last.assign(error);
   last_native = error.native;
   out_of_memory = false;
+  full_queue = {};
   return last.get()->status;
 }
 
 NativeFailure last_native_failure() { return last_native; }
 
+PostAttempt& last_full_queue() { return full_queue; }
+
 rdmashim_status set_out_of_memory() {
   last_native = {};
   out_of_memory = true;
+  full_queue = {};
   return kOutOfMemory.status;
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "compat/error.hpp"
+#include "shim/explain/attempt.hpp"
 
 namespace rdmashim {
 
@@ -31,6 +32,9 @@ class CError {
 rdmashim_status set_last_error(const Error& error);
 
 NativeFailure last_native_failure();
+
+// The post that this thread's last error is about, if that is a full queue. Any other error clears it.
+PostAttempt& last_full_queue();
 
 // The same for when no Error can be made.
 rdmashim_status set_out_of_memory();

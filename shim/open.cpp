@@ -6,27 +6,27 @@
 namespace rdmashim {
 namespace {
 
-struct Choice {
-  std::string name;
-  std::string skipped;
+// Its rank is the best that it could have, until its GIDs have been read. With no port up, it is -1.
+struct Candidate {
+  ibv_device* device;
+  int rank = -1;
+  bool exact = false;
+  std::string trouble;
 };
 
-// From sysfs, so that no context is opened for a device that is not chosen. With no port up, it is the first.
-std::vector<Choice> by_preference(const std::vector<std::string>& names) {
-  std::vector<std::pair<int, Choice>> ranked;
-  std::vector<std::string> skipped;
-  for (const std::string& name : names) {
-    const KernelDevice device{.name = name};
-    const std::vector<Port> ports = read_ports(device);
-    const auto port = best_port(ports, device.is_iwarp());
-    if (!port) skipped.push_back(text("{}: {}", name, port.error().message));
-    ranked.emplace_back(port ? routability(**port) : -1, Choice{name});
+// From sysfs, so that no context is opened for a device that is not chosen.
+Candidate ranked(ibv_device* listed, bool exactly) {
+  const KernelDevice device{.name = listed->name};
+  const bool iwarp = listed->transport_type == IBV_TRANSPORT_IWARP;
+  const std::vector<Port> ports = exactly ? read_ports(device) : read_links(device);
+  Candidate candidate{listed, -1, exactly};
+  for (const Port& port : ports) {
+    if (port.active()) candidate.rank = std::max(candidate.rank, best_possible_routability(port, iwarp));
   }
-  std::ranges::stable_sort(ranked, std::greater(), &std::pair<int, Choice>::first);
-  std::vector<Choice> choices;
-  choices.reserve(ranked.size());
-  for (auto& [rank, choice] : ranked) choices.push_back({choice.name, rank < 0 ? "" : join(skipped, "; ")});
-  return choices;
+  if (!exactly && candidate.rank >= 0) return candidate;
+  const auto port = best_port(ports, iwarp);
+  return {listed, port ? routability(**port) : -1, true,
+          port ? "" : text("{}: {}", device.name, port.error().message)};
 }
 
 struct Opened {
@@ -45,17 +45,27 @@ Result<Opened> open_best() {
     RDMASHIM_TRY(only, open_context(list.devices().front()));
     return Opened{std::move(only), ""};
   }
-  RDMASHIM_TRY(names, usable_device_names());
+  if (list.devices().empty()) RDMASHIM_CHECK(usable_device_names());
+  std::vector<Candidate> left;
+  for (ibv_device* device : list.devices()) left.push_back(ranked(device, false));
   std::optional<Error> first_failure;
   std::vector<std::string> skipped;
-  for (const Choice& choice : by_preference(names)) {
-    auto context = open_context(choice.name);
-    if (context && !choice.skipped.empty()) skipped.push_back(choice.skipped);
+  while (!left.empty()) {
+    const auto best = std::ranges::max_element(left, {}, &Candidate::rank);
+    if (!best->exact) {
+      *best = ranked(best->device, true);
+      continue;
+    }
+    auto context = open_context(best->device);
+    for (const Candidate& other : left) {
+      if (context && best->rank >= 0 && other.rank < 0) skipped.push_back(other.trouble);
+    }
     if (context) return Opened{std::move(*context), join(skipped, "; ")};
-    skipped.push_back(text("{}: {}", choice.name, context.error().message));
+    skipped.push_back(text("{}: {}", best->device->name, context.error().message));
     if (!first_failure) first_failure = context.error();
+    left.erase(best);
   }
-  return fail(first_failure.value());
+  return fail(first_failure.value_or(Error("no_device")));
 }
 
 template <class Open>

@@ -49,7 +49,7 @@ Fault find_cause(Device& device, const Refusal& refusal) {
   if ((refusal.code == EACCES || refusal.code == 0) && opened_under_other_credentials(device))
     return Error("credentials_changed");
   if (refusal.says_unsupported()) return std::nullopt;
-  if (!exists(device.context()->device->dev_path)) return Error("device_gone", "the device has been removed");
+  if (device.is_removed()) return Error("device_gone", "the device has been removed");
   const auto* holder = std::ranges::find(kHolders, refusal.call, &Holder::call);
   if (refusal.code == EBUSY && holder != std::end(kHolders))
     return Error("object_in_use", std::string(holder->held_by));

@@ -152,9 +152,9 @@ void add_length(Error& error, int status, int opcode, const CompletionFacts& fac
 std::span<const WcStatusRow> wc_statuses() { return kStatuses; }
 
 CompletionFacts completion_facts(Device& device, ibv_wc_status status, ibv_qp* qp) {
-  CompletionFacts facts{.iwarp = device.is_iwarp()};
-  // Flushed requests come by the queueful, and no fact adds to them.
-  if (qp == nullptr || status == IBV_WC_WR_FLUSH_ERR) return facts;
+  CompletionFacts facts{.iwarp = device.is_iwarp(), .device_gone = device.is_removed()};
+  // Flushed requests come by the queueful, and no other fact adds to them.
+  if (facts.device_gone || qp == nullptr || status == IBV_WC_WR_FLUSH_ERR) return facts;
   facts.type = qp->qp_type;
   facts.qp_number = qp->qp_num;
   const auto attr = facts.iwarp ? tl::unexpected(Refusal{}) : query_qp(qp);
@@ -176,6 +176,7 @@ Error explain_completion(int status, int opcode, const CompletionFacts& facts) {
     error.remedy +=
         ". If this is the first, check its own lkey and range: newer rxe flushes the faulty request too";
   }
+  if (facts.device_gone) error = Error("device_gone", "the device has been removed");
   error.call = opcode == RDMASHIM_OPCODE_UNKNOWN ? "completion" : "completion of " + opcode_name(opcode);
   error.domain = Domain::wc_status;
   error.code = status;

@@ -11,6 +11,7 @@ struct CompletionFacts {
   std::uint32_t qp_number = 0;
   std::optional<ibv_qp_attr> attr;
   std::optional<Port> port;
+  bool device_gone = false;
 };
 
 CompletionFacts completion_facts(Device& device, ibv_wc_status status, ibv_qp* qp);

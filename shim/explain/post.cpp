@@ -13,16 +13,6 @@ using Kind = BatchFault::Kind;
 // ENOMEM, its negation, or a bare -1.
 bool may_be_full(const Refusal& refusal) { return refusal.code == ENOMEM || refusal.code == 0; }
 
-// Not every provider sets `bad`, so it is trusted only when it is in the chain.
-template <class Request>
-std::optional<std::size_t> index_in(const Request* chain, const Request* bad) {
-  std::size_t index = 0;
-  for (const Request* request = chain; request != nullptr; request = request->next, ++index) {
-    if (request == bad) return index;
-  }
-  return std::nullopt;
-}
-
 Error about(std::size_t index, Reason reason, std::string_view field, std::string_view what,
             std::optional<std::uint64_t> asked = {}, std::optional<std::uint64_t> allowed = {}) {
   return Error(reason, text("request {} {}", index, what))

@@ -1,6 +1,7 @@
 // Which request of a chain was refused, and why. Limits are per request, never summed over a chain.
 #pragma once
 
+#include "shim/explain/attempt.hpp"
 #include "shim/explain/common.hpp"
 #include "shim/fallbacks/wr_api.hpp"
 

@@ -1,14 +1,13 @@
 #include "shim/explain/registration.hpp"
 
 #include <fcntl.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
-#include <numeric>
-
+#include "compat/address_space.hpp"
 #include "compat/cgroup.hpp"
 #include "compat/files.hpp"
 #include "compat/newer_verbs.hpp"
+#include "compat/process.hpp"
+#include "probes/registrable.hpp"
 
 namespace rdmashim {
 namespace {
@@ -21,6 +20,9 @@ constexpr unsigned kWrites = IBV_ACCESS_LOCAL_WRITE | kRemoteWrites | IBV_ACCESS
 constexpr unsigned kKnownFlags = ((newer::kAccessFlushPersistent << 1) - 1) | IBV_ACCESS_OPTIONAL_RANGE;
 
 std::uint64_t start_of(const Region& region) { return reinterpret_cast<std::uintptr_t>(region.address); }
+std::uint64_t end_of(const Region& region) {
+  return start_of(region) + std::min<std::uint64_t>(region.length, UINT64_MAX - start_of(region));
+}
 bool pins(const Region& region) { return (region.access & IBV_ACCESS_ON_DEMAND) == 0; }
 
 std::uint64_t bytes_pinned_by(const Region& region) {
@@ -57,14 +59,10 @@ Fault check_shape(const Region& region) {
   return region.has_iova ? check_offsets(start_of(region), region.iova) : std::nullopt;
 }
 
-Fault check_mapped(const Region& region, const AddressSpace& space) {
-  std::uint64_t reached = start_of(region);
-  for (const MappedRange& range : space.overlapping) {
-    if (range.start > reached) break;
-    reached = range.end;
-  }
+Fault check_mapped(const Region& region) {
+  const std::uint64_t reached = first_unmapped(start_of(region), end_of(region));
   const std::uint64_t mapped = reached - start_of(region);
-  if (space.mapping_count == 0 || mapped >= region.length) return std::nullopt;
+  if (reached == end_of(region)) return std::nullopt;
   return Error("range_unmapped", text("nothing is mapped at {:#x}, {} bytes into the range of {}", reached,
                                       mapped, region.length))
       .in("length", region.length, mapped)
@@ -72,9 +70,9 @@ Fault check_mapped(const Region& region, const AddressSpace& space) {
           "check the address and the length. GPU memory needs a dma-buf, or the vendor's peer-memory module");
 }
 
-Fault check_protection(const Region& region, const AddressSpace& space) {
+Fault check_protection(const Region& region, std::span<const MappedRange> space) {
   const bool writes = (region.access & kWrites) != 0;
-  for (const MappedRange& range : space.overlapping) {
+  for (const MappedRange& range : space) {
     const std::string where =
         text("{:#x}-{:#x}{}{}", range.start, range.end, range.file.empty() ? "" : " ", range.file);
     if (!range.readable && !range.writable) {
@@ -102,10 +100,13 @@ bool is_device(std::string_view file) {
 }
 
 // A huge page that cannot be had, or an I/O error, looks the same.
-Fault check_file_end(const Region& region, const MemoryFacts& facts) {
-  for (const MappedRange& range : facts.space.overlapping) {
-    if (!facts.past_file || *facts.past_file >= range.end) continue;
-    const std::uint64_t backed = *facts.past_file - start_of(region);
+Fault check_file_end(const Region& region, std::span<const MappedRange> space) {
+  for (const MappedRange& range : space) {
+    if (!range.readable || !range.file.starts_with('/') || is_device(range.file)) continue;
+    const std::uint64_t end = std::min(range.end, end_of(region));
+    const std::uint64_t reached = first_unbacked(std::max(range.start, start_of(region)), end);
+    if (reached == end) continue;
+    const std::uint64_t backed = reached - start_of(region);
     return Error("range_unmapped",
                  text("the mapping of {} passes the file's end, {} bytes into the range of {}", range.file,
                       backed, region.length))
@@ -117,8 +118,8 @@ Fault check_file_end(const Region& region, const MemoryFacts& facts) {
 }
 
 // Device memory has no pages to pin, and from 6.5 nor may a file be pinned that tracks its dirty pages.
-Fault check_pinnable(const Region& region, const AddressSpace& space) {
-  for (const MappedRange& range : space.overlapping) {
+Fault check_pinnable(const Region& region, std::span<const MappedRange> space) {
+  for (const MappedRange& range : space) {
     const std::string_view file = range.file;
     if (is_memory(file) || !(is_device(file) || (range.shared && (region.access & kWrites) != 0))) continue;
     return Error("range_not_pinnable", text("the range maps {}, whose pages may not be pinned", file))
@@ -128,59 +129,72 @@ Fault check_pinnable(const Region& region, const AddressSpace& space) {
   return std::nullopt;
 }
 
-Fault check_memlock(const Region& region, const MemoryFacts& facts) {
-  const Memlock& memlock = facts.memlock;
+Fault check_memlock(Device& device, const Region& region) {
+  const Memlock memlock = read_memlock();
+  if (!memlock.soft || (memlock.exempt && !device.driver().memlock_binds_root)) return std::nullopt;
   const std::uint64_t needed = bytes_pinned_by(region);
-  const bool spared = memlock.exempt && !facts.limits_everyone;
-  if (spared || !memlock.soft || facts.pinned + needed <= *memlock.soft) return std::nullopt;
+  const std::uint64_t pinned = pinned_bytes();
+  if (pinned + needed <= *memlock.soft) return std::nullopt;
   std::string message = text("the region needs {} pinned, {} is pinned already, and the memlock limit is {}",
-                             byte_count(needed), byte_count(facts.pinned), byte_count(*memlock.soft));
+                             byte_count(needed), byte_count(pinned), byte_count(*memlock.soft));
   if (memlock.has_capability) {
     message += memlock.exempt ? "; on older kernels siw makes no exception for CAP_IPC_LOCK"
                               : "; CAP_IPC_LOCK does not count inside a user namespace";
   }
   Error error = Error("memlock_exceeded", message)
                     .inferred(memlock.exempt)
-                    .in("length", needed, *memlock.soft - std::min(*memlock.soft, facts.pinned));
-  if (memlock.hard && *memlock.hard < facts.pinned + needed)
+                    .in("length", needed, *memlock.soft - std::min(*memlock.soft, pinned));
+  if (memlock.hard && *memlock.hard < pinned + needed)
     error.remedy += "; for logins, `* - memlock unlimited` in /etc/security/limits.conf";
   return error;
 }
 
-Fault check_memory(const Region& region, const MemoryFacts& facts) {
-  const std::uint64_t most = std::min(facts.physical_memory, facts.memory_limit.value_or(UINT64_MAX));
+Fault check_memory(const Region& region) {
+  const std::uint64_t most = std::min(physical_memory(), cgroup_memory_limit().value_or(UINT64_MAX));
   if (region.length <= most) return std::nullopt;
   return Error("memory_exhausted",
                text("the region is {}, and {} {}", byte_count(region.length),
-                    most == facts.physical_memory ? "the host has" : "the cgroup allows", byte_count(most)))
+                    most == physical_memory() ? "the host has" : "the cgroup allows", byte_count(most)))
       .in("length", region.length, most);
 }
 
-// Marking a range as not inherited splits up to two mappings.
-Fault check_mapping_count(const MemoryFacts& facts) {
-  if (facts.fork_protection == false || facts.space.mapping_count + 2 < facts.max_map_count)
-    return std::nullopt;
-  return Error("too_many_mappings",
-               text("the process has {} mappings, vm.max_map_count is {}, and fork protection needs two more",
-                    facts.space.mapping_count, facts.max_map_count))
-      .in("vm.max_map_count", facts.space.mapping_count + 2, facts.max_map_count)
-      .inferred(!facts.fork_protection.has_value());
+// Releases before 35 do not say. Up to 50, "unneeded" hides that protection was asked for and is applied.
+std::optional<bool> fork_protection_is_on() {
+  const auto ask = verbs().is_fork_initialized.raw();
+  if (ask == nullptr || ask() == IBV_FORK_UNNEEDED) return std::nullopt;
+  return ask() == IBV_FORK_ENABLED;
 }
 
-Fault check_size(const Region& region, const MemoryFacts& facts) {
-  if (facts.max_mr_size == 0 || region.length <= facts.max_mr_size) return std::nullopt;
+// Marking a range as not inherited splits up to two mappings.
+Fault check_mapping_count() {
+  const std::optional<bool> protects = fork_protection_is_on();
+  if (protects == false) return std::nullopt;
+  const std::size_t count = count_mappings();
+  const std::uint64_t most = read_number("/proc/sys/vm/max_map_count").value_or(UINT64_MAX);
+  if (count + 2 < most) return std::nullopt;
+  return Error("too_many_mappings",
+               text("the process has {} mappings, vm.max_map_count is {}, and fork protection needs two more",
+                    count, most))
+      .in("vm.max_map_count", count + 2, most)
+      .inferred(!protects.has_value());
+}
+
+Fault check_size(Device& device, const Region& region) {
+  const std::uint64_t most = device.attrs().orig_attr.max_mr_size;
+  if (most == 0 || region.length <= most) return std::nullopt;
   return Error("over_device_limit",
-               text("length is {}, the device allows {} in one region", region.length, facts.max_mr_size))
-      .in("length", region.length, facts.max_mr_size)
+               text("length is {}, the device allows {} in one region", region.length, most))
+      .in("length", region.length, most)
       .fix("register it in chunks, with rdmashim_reg_chunks()");
 }
 
 // Other processes share the table, so what is left of it cannot be seen.
-Fault check_table(const Region& region, const MemoryFacts& facts) {
+Fault check_table(Device& device, const Region& region) {
   const std::uint64_t needed = bytes_pinned_by(region);
-  if (!facts.table || (needed < facts.table->largest_region && facts.pinned + needed < facts.table->bytes))
+  const auto known = translation_table(device.driver());
+  if (!known || (needed < known->largest_region && pinned_bytes() + needed < known->bytes))
     return std::nullopt;
-  const TranslationTable& table = *facts.table;
+  const TranslationTable& table = *known;
   return Error("translation_table_full", text("the adapter's translation table covers {} ({} is {}), one "
                                               "region can take less than {} of it, and this "
                                               "one is {}; memlock is not the cause",
@@ -192,59 +206,6 @@ Fault check_table(const Region& region, const MemoryFacts& facts) {
       .inferred();
 }
 
-// Releases before 35 do not say. Up to 50, "unneeded" hides that protection was asked for and is applied.
-std::optional<bool> fork_protection_is_on() {
-  const auto ask = verbs().is_fork_initialized.raw();
-  if (ask == nullptr || ask() == IBV_FORK_UNNEEDED) return std::nullopt;
-  return ask() == IBV_FORK_ENABLED;
-}
-
-// The kernel answers EFAULT where the process itself would get SIGBUS.
-bool has_no_page(std::uint64_t address) {
-  char byte = 0;
-  const iovec into{&byte, 1};
-  const iovec from{reinterpret_cast<void*>(address), 1};
-  return process_vm_readv(getpid(), &into, 1, &from, 1, 0) < 0 && errno == EFAULT;
-}
-
-std::optional<std::uint64_t> find_file_end(const AddressSpace& space, std::uint64_t start,
-                                           std::uint64_t end) {
-  const std::uint64_t page = page_size();
-  for (const MappedRange& range : space.overlapping) {
-    if (!range.readable || !range.file.starts_with('/') || is_device(range.file)) continue;
-    std::uint64_t first = std::max(range.start, start) / page;
-    std::uint64_t last = (std::min(range.end, end) - 1) / page;
-    if (!has_no_page(last * page)) continue;
-    while (first < last) {
-      const std::uint64_t middle = std::midpoint(first, last);
-      if (has_no_page(middle * page)) {
-        last = middle;
-      } else {
-        first = middle + 1;
-      }
-    }
-    return std::max(last * page, start);
-  }
-  return std::nullopt;
-}
-
-MemoryFacts gather(Device& device, const Region& region, const Refusal& refusal) {
-  const std::uint64_t end =
-      start_of(region) + std::min<std::uint64_t>(region.length, UINT64_MAX - start_of(region));
-  const AddressSpace space = parse_maps(read_file("/proc/self/maps").value_or(""), start_of(region), end);
-  return {.space = space,
-          .memlock = read_memlock(),
-          .pinned = pinned_bytes(),
-          .memory_limit = cgroup_memory_limit(),
-          .physical_memory = physical_memory(),
-          .fork_protection = fork_protection_is_on(),
-          .max_map_count = read_number("/proc/sys/vm/max_map_count").value_or(UINT64_MAX),
-          .max_mr_size = device.attrs().orig_attr.max_mr_size,
-          .table = translation_table(device.driver()),
-          .past_file = refusal.code == EFAULT ? find_file_end(space, start_of(region), end) : std::nullopt,
-          .limits_everyone = device.driver().memlock_binds_root};
-}
-
 Fault check_unsupported(Device& device, const Region& region, const Refusal& refusal) {
   if (refusal.by.has(Layer::host)) return explain_lack(device, "mr.basic", refusal);
   if (!refusal.says_unsupported()) return std::nullopt;
@@ -252,42 +213,58 @@ Fault check_unsupported(Device& device, const Region& region, const Refusal& ref
   return check_access(region.access);
 }
 
-}  // namespace
+Fault check_pages(const Region& region) {
+  if (Fault hole = check_mapped(region)) return hole;
+  const std::vector<MappedRange> space = mappings_in(start_of(region), end_of(region));
+  return first_of(
+      {check_protection(region, space), check_file_end(region, space), check_pinnable(region, space)});
+}
 
-Fault check_registration(const Region& region, const Refusal& refusal, const MemoryFacts& facts) {
-  const int code = refusal.code;
+// A registration cache meets memlock over and over, so a fact is fetched only once those before it have
+// passed.
+Fault check_exhaustion(Device& device, const Region& region) {
+  if (Fault fault = check_memlock(device, region)) return fault;
+  if (Fault fault = check_mapped(region)) return fault;
+  return first_of(
+      {check_mapping_count(), check_size(device, region), check_memory(region), check_table(device, region)});
+}
+
+// Old rxe gives EINVAL for every failure to pin.
+Fault check_any_pinning(Device& device, const Region& region) {
+  if (Fault fault = first_of({check_memlock(device, region), check_mapped(region)})) return fault;
+  return check_protection(region, mappings_in(start_of(region), end_of(region)));
+}
+
+Fault check_registration(Device& device, const Region& region, int code) {
   // Fork protection sees the range before the kernel does, and fails in its own ways.
   if (Fault fault = code == EINVAL || code == ENOMEM ? check_shape(region) : std::nullopt) return fault;
   if (Fault fault =
-          code == EINVAL ? first_of({check_access(region.access), check_size(region, facts)}) : std::nullopt)
+          code == EINVAL ? first_of({check_access(region.access), check_size(device, region)}) : std::nullopt)
     return fault;
   if (!pins(region)) return std::nullopt;
-  const Fault unmapped = check_mapped(region, facts.space);
-  const Fault memlock = check_memlock(region, facts);
   switch (code) {
     case EFAULT:
-      return first_of({unmapped, check_protection(region, facts.space), check_file_end(region, facts),
-                       check_pinnable(region, facts.space)});
+      return check_pages(region);
     case EOPNOTSUPP:
-      return check_pinnable(region, facts.space);
+      return check_pinnable(region, mappings_in(start_of(region), end_of(region)));
     case EPERM:
-      return facts.memlock.soft == 0 ? memlock : std::nullopt;
+      return read_memlock().soft == 0 ? check_memlock(device, region) : std::nullopt;
     case EAGAIN:
-      return check_mapping_count(facts);
+      return check_mapping_count();
     case ENOMEM:
-      return first_of({memlock, unmapped, check_mapping_count(facts), check_size(region, facts),
-                       check_memory(region, facts), check_table(region, facts)});
+      return check_exhaustion(device, region);
     case EINVAL:
-      // Old rxe gives this for every failure to pin.
-      return only_likely(first_of({memlock, unmapped, check_protection(region, facts.space)}));
+      return only_likely(check_any_pinning(device, region));
     default:
       return std::nullopt;
   }
 }
 
+}  // namespace
+
 Error explain_registration(Device& device, const Region& region, const Refusal& refusal) {
   Fault fault = check_unsupported(device, region, refusal);
-  if (!fault) fault = check_registration(region, refusal, gather(device, region, refusal));
+  if (!fault) fault = check_registration(device, region, refusal.code);
   if (fault && !fault->likely) return std::move(*fault).from(refusal);
   Error common = explain_common(
       device, refusal,

@@ -21,8 +21,7 @@ int as_native(rdmashim_status status, int callers_errno) {
 }
 
 ibv_cq* as_known(ibv_cq* cq) {
-  Attached* record = cq == nullptr || Inside::now() ? nullptr : attached(cq->context);
-  auto* emulation = record != nullptr ? dynamic_cast<EmulatedCq*>(record->device.state_of(cq)) : nullptr;
+  auto* emulation = emulation_of<EmulatedCq>(cq);
   return emulation != nullptr ? ibv_cq_ex_to_cq(emulation->face()) : cq;
 }
 

@@ -84,6 +84,17 @@ class RealCq {
   ibv_cq* given_;
 };
 
+// Until a program is first given a stand-in, no object has one to be looked up.
+inline constinit std::atomic<bool> stand_ins_exist = false;
+
+// The emulation behind one of the provider's objects, if it has one of this kind.
+template <class Emulation, class Object>
+Emulation* emulation_of(Object* object) {
+  if (!stand_ins_exist || object == nullptr || Inside::now()) return nullptr;
+  Attached* record = attached(object->context);
+  return record != nullptr ? dynamic_cast<Emulation*>(record->device.state_of(object)) : nullptr;
+}
+
 // The object as the program knows it.
 ibv_cq* as_known(ibv_cq* cq);
 

@@ -12,9 +12,28 @@
 namespace rdmashim::preload {
 namespace {
 
+// Every hook looks its context up, from any thread, so that takes no lock: a node is never freed, only used
+// again.
 struct Registry {
-  std::mutex mutex;
-  std::unordered_map<const ibv_context*, std::unique_ptr<Attached>> contexts;
+  struct Node {
+    std::atomic<const ibv_context*> context;
+    std::unique_ptr<Attached> record;
+    Node* next;
+  };
+
+  std::atomic<Node*>& bucket_of(const ibv_context* context) {
+    return buckets[reinterpret_cast<std::uintptr_t>(context) % buckets.size()];
+  }
+
+  // In the bucket of `context`.
+  Node* find(const ibv_context* context, const ibv_context* held) {
+    Node* node = bucket_of(context).load(std::memory_order_acquire);
+    while (node != nullptr && node->context.load(std::memory_order_acquire) != held) node = node->next;
+    return node;
+  }
+
+  std::mutex mutex;  // for changes
+  std::array<std::atomic<Node*>, 251> buckets{};
 };
 
 // Never destroyed: other libraries' destructors close their devices during exit.
@@ -32,15 +51,23 @@ bool control_only() {
   return setting != nullptr && std::string_view(setting) == "1";
 }
 
+// A provider that is only a plug-in has no calls of its own. One that is a library, like libmlx5, has.
+bool is_only_a_plug_in(const ibv_context& context) {
+  // Providers are never unloaded, and most processes have one.
+  thread_local constinit std::pair<void*, bool> last;
+  auto* function = reinterpret_cast<void*>(context.ops.post_send);
+  if (function == last.first) return last.second;
+  Dl_info provider{};
+  dladdr(function, &provider);
+  last = {function, provider.dli_fname != nullptr &&
+                        base_name(real_path(provider.dli_fname)).find("-rdmav") != std::string_view::npos};
+  return last.second;
+}
+
 Result<std::unique_ptr<Attached>> create(ibv_context* context) {
   RDMASHIM_TRY(log, Log::open({}));
   RDMASHIM_TRY(policy, Policy::read({}, Interface::preload));
-  // A provider that is only a plug-in has no calls of its own. One that is a library, like libmlx5, has.
-  Dl_info provider{};
-  dladdr(reinterpret_cast<void*>(context->ops.post_send), &provider);
-  if (provider.dli_fname == nullptr ||
-      base_name(real_path(provider.dli_fname)).find("-rdmav") == std::string_view::npos)
-    policy.refuse_stand_ins();
+  if (!is_only_a_plug_in(*context)) policy.refuse_stand_ins();
   return std::make_unique<Attached>(context, policy, log);
 }
 
@@ -64,7 +91,13 @@ void attach(ibv_context* context) {
   Attached& record = **made;
   {
     const std::scoped_lock lock(registry().mutex);
-    registry().contexts.insert_or_assign(context, std::move(*made));
+    // A context can be closed behind the preload's back, and its address be given out again.
+    Registry::Node* node = registry().find(context, context);
+    if (node == nullptr) node = registry().find(context, nullptr);
+    if (node == nullptr)
+      registry().bucket_of(context) = node = new Registry::Node{.next = registry().bucket_of(context)};
+    node->record = std::move(*made);
+    node->context = context;
   }
   hook_control_slots(record);
   if (record.watches_data_path) hook_data_path(*context);
@@ -72,9 +105,12 @@ void attach(ibv_context* context) {
 
 void detach(ibv_context* context) {
   std::unique_lock lock(registry().mutex);
-  const auto node = registry().contexts.extract(context);
+  Registry::Node* node = context != nullptr ? registry().find(context, context) : nullptr;
+  if (node == nullptr) return;
+  node->context = nullptr;
+  const std::unique_ptr<Attached> record = std::move(node->record);
   lock.unlock();
-  if (!node.empty()) unhook_control_slots(*node.mapped());
+  unhook_control_slots(*record);
 }
 
 void note_qp(Attached& record, ibv_qp* qp) {
@@ -90,9 +126,8 @@ void forget_qp(const ibv_qp& qp) {
 }
 
 Attached* attached(const ibv_context* context) {
-  const std::scoped_lock lock(registry().mutex);
-  const auto found = registry().contexts.find(context);
-  return found == registry().contexts.end() ? nullptr : found->second.get();
+  const Registry::Node* node = context != nullptr ? registry().find(context, context) : nullptr;
+  return node != nullptr ? node->record.get() : nullptr;
 }
 
 }  // namespace rdmashim::preload

@@ -57,11 +57,17 @@ void wrap(Signature*& slot) {
 
 // Explains a failure on this context, and keeps errno.
 template <class Explain>
-void tell(const ibv_context* context, Explain explain) {
+void tell(const ibv_context* context, const PostAttempt& attempt, Explain explain) {
+  thread_local constinit std::pair<PostAttempt, Repeats*> full;
+  if (attempt.repeats(full.first) && *full.second != 0) return static_cast<void>(++*full.second);
   const int left = errno;
   if (Attached* record = Inside::now() ? nullptr : attached(context)) {
-    entry_without_device(
-        {}, [&] { return report_from_data_path(explain(*record).on(record->device.name())), Result<>(); });
+    entry_without_device({}, [&] {
+      const Error error = explain(*record).on(record->device.name());
+      Repeats* repeats = report_from_data_path(error);
+      if (repeats != nullptr && error.reason == "queue_full") full = {attempt, repeats};
+      return Result<>();
+    });
   }
   errno = left;
 }
@@ -75,25 +81,26 @@ SendQueue send_queue_of(Attached& record, ibv_qp* qp) {
 }
 
 [[gnu::cold, gnu::noinline]] int failed(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad, int code) {
-  tell(qp->context, [&](Attached& record) {
-    return explain_send(record.device, send_queue_of(record, qp), chain, bad != nullptr ? *bad : nullptr,
+  const auto* refused = bad != nullptr ? *bad : nullptr;
+  tell(qp->context, attempt_of(*qp, code, chain, refused), [&](Attached& record) {
+    return explain_send(record.device, send_queue_of(record, qp), chain, refused,
                         refusal_of("ibv_post_send", code));
   });
   return code;
 }
 
 [[gnu::cold, gnu::noinline]] int failed(ibv_qp* qp, ibv_recv_wr* chain, ibv_recv_wr** bad, int code) {
-  tell(qp->context, [&](Attached& record) {
-    return explain_recv(record.device, qp, nullptr, chain, bad != nullptr ? *bad : nullptr,
-                        refusal_of("ibv_post_recv", code));
+  const auto* refused = bad != nullptr ? *bad : nullptr;
+  tell(qp->context, attempt_of(*qp, code, chain, refused), [&](Attached& record) {
+    return explain_recv(record.device, qp, nullptr, chain, refused, refusal_of("ibv_post_recv", code));
   });
   return code;
 }
 
 [[gnu::cold, gnu::noinline]] int failed(ibv_srq* srq, ibv_recv_wr* chain, ibv_recv_wr** bad, int code) {
-  tell(srq->context, [&](Attached& record) {
-    return explain_recv(record.device, nullptr, srq, chain, bad != nullptr ? *bad : nullptr,
-                        refusal_of("ibv_post_srq_recv", code));
+  const auto* refused = bad != nullptr ? *bad : nullptr;
+  tell(srq->context, attempt_of(*srq, code, chain, refused), [&](Attached& record) {
+    return explain_recv(record.device, nullptr, srq, chain, refused, refusal_of("ibv_post_srq_recv", code));
   });
   return code;
 }
@@ -104,7 +111,7 @@ SendQueue send_queue_of(Attached& record, ibv_qp* qp) {
   // What the provider refused has been told by the hook on ibv_post_send.
   const bool by_provider = emulated && fault.kind == BatchFault::Kind::provider;
   if (by_provider && fault.index == 0) return code;
-  tell(ops->base.context, [&](Attached& record) {
+  tell(ops->base.context, {emulated ? nullptr : ops, ops->base.handle, code}, [&](Attached& record) {
     const Refusal refusal = refusal_of("ibv_wr_complete", code);
     return emulated ? explain_emulated_batch(record.device, *real(&ops->base), fault, refusal)
                     : explain_native_batch(record.device, send_queue_of(record, &ops->base), refusal);
@@ -116,7 +123,7 @@ SendQueue send_queue_of(Attached& record, ibv_qp* qp) {
 void tell_completion(const ibv_context* context, ibv_wc_status status,
                      std::optional<std::uint32_t> qp_number) {
   if (status == IBV_WC_SUCCESS || status == IBV_WC_WR_FLUSH_ERR) return;
-  tell(context, [&](Attached& record) {
+  tell(context, {}, [&](Attached& record) {
     // The lock keeps the QP from being destroyed while it is queried.
     const std::scoped_lock lock(record.mutex);
     const auto known = qp_number ? record.qps.find(*qp_number) : record.qps.end();

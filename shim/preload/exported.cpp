@@ -194,17 +194,14 @@ ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attr) {
 
 // The library's own looks at a private flag behind the object.
 ibv_qp_ex* qp_to_qp_ex(ibv_qp* qp) {
-  Attached* record = Inside::now() ? nullptr : attached(qp->context);
-  auto* emulation =
-      record != nullptr ? dynamic_cast<EmulatedSq*>(record->device.state_of(real(qp))) : nullptr;
+  auto* emulation = emulation_of<EmulatedSq>(real(qp));
   return emulation != nullptr ? reinterpret_cast<ibv_qp_ex*>(emulation->face())
                               : verbs().qp_to_qp_ex.raw()(real(qp));
 }
 
 // Programs read the state from the object, so a stand-in's copy must follow it.
 void copy_state(ibv_qp* qp) {
-  Attached* record = Inside::now() ? nullptr : attached(qp->context);
-  auto* emulation = record != nullptr ? dynamic_cast<EmulatedSq*>(record->device.state_of(qp)) : nullptr;
+  auto* emulation = emulation_of<EmulatedSq>(qp);
   if (emulation != nullptr) emulation->face()->base.state = qp->state;
 }
 

@@ -37,19 +37,19 @@ class Reporter {
     return *reporter;
   }
 
-  void add(const Error& error, std::string_view fallback, bool from_hook) {
+  Repeats* add(const Error& error, std::string_view fallback, bool from_hook) {
     // Requests are flushed whenever a connection is closed. Where a failure caused it, that one has been
     // told.
-    if (error.reason == "request_flushed" || (fallback.empty() && is_only_a_question(error))) return;
+    if (error.reason == "request_flushed" || (fallback.empty() && is_only_a_question(error))) return nullptr;
     const std::scoped_lock lock(mutex_);
-    if (!fallback.empty()) return sinks_.to_file(error, fallback);
+    if (!fallback.empty()) return sinks_.to_file(error, fallback), nullptr;
     if (from_hook) hooked_.set(error.reason.index());
-    if (!from_hook && hooked_[error.reason.index()] && is_from_data_path(error)) return;
-    const auto [entry, first] = seen_.try_emplace(identity_of(error), error, 0);
-    ++entry->second.second;
-    if (!first) return;
+    if (!from_hook && hooked_[error.reason.index()] && is_from_data_path(error)) return nullptr;
+    Repeats& repeats = seen_.try_emplace(identity_of(error), error, 0).first->second.second;
+    if (repeats++ != 0) return &repeats;
     sinks_.to_file(error, "");
     if (!quiet_) write_to_stderr(error.describe());
+    return &repeats;
   }
 
  private:
@@ -59,7 +59,8 @@ class Reporter {
     quiet_ = quiet != nullptr && std::string_view(quiet) == "1";
     pthread_atfork([] { get().mutex_.lock(); }, [] { get().mutex_.unlock(); },
                    [] {
-                     get().seen_.clear();  // They were the parent's.
+                     for (auto& [identity, repeats] : get().seen_)
+                       repeats.second = 0;  // They were the parent's.
                      get().mutex_.unlock();
                    });
     std::atexit([] { get().summarise(); });
@@ -69,11 +70,11 @@ class Reporter {
     const std::scoped_lock lock(mutex_);
     for (const auto& [identity, repeats] : seen_) {
       const auto& [error, count] = repeats;
-      if (count == 1) continue;
+      if (count <= 1) continue;
       sinks_.to_file(error, "", count);
       if (!quiet_)
-        write_to_stderr(printable(
-            text("{} times in all: {} on {} [{}]", count, error.call, error.device, error.reason->id)));
+        write_to_stderr(printable(text("{} times in all: {} on {} [{}]", count.load(), error.call,
+                                       error.device, error.reason->id)));
     }
   }
 
@@ -81,13 +82,13 @@ class Reporter {
   LogTargets sinks_;
   bool quiet_;
   std::bitset<Reason::kCount> hooked_;
-  std::map<std::string, std::pair<Error, std::uint64_t>> seen_;
+  std::map<std::string, std::pair<Error, Repeats>> seen_;
 };
 
 }  // namespace
 
 void report(const Error& error, std::string_view fallback) { Reporter::get().add(error, fallback, false); }
 
-void report_from_data_path(const Error& error) { Reporter::get().add(error, "", true); }
+Repeats* report_from_data_path(const Error& error) { return Reporter::get().add(error, "", true); }
 
 }  // namespace rdmashim::preload

@@ -37,6 +37,7 @@ template <class Object>
 void hand_out(Attached& record, Object& face, Object* object) {
   hook_data_path(*record.device.context());
   hook_notification(*record.device.context());
+  stand_ins_exist = true;
   face = *object;
   make_stand_in(face, object);
 }

@@ -1,4 +1,4 @@
-// bench_scale all|verbs DEVICES OBJECTS THREADS MAPPINGS
+// bench_scale all|verbs DEVICES OBJECTS THREADS MAPPINGS [CALL_TO_LEAVE_OUT]
 // Times each call beside that many open devices, live QPs and regions, threads making the same call, and
 // mappings. `verbs` leaves the library out, for a run under the preload. Prints "CALL WAY NANOSECONDS".
 #include <sys/mman.h>
@@ -76,7 +76,7 @@ void compare(const Call& call, std::deque<Site>& sites, bool with_library) {
   }
 }
 
-void run(bool with_library, int devices, int objects, int threads, int mappings) {
+void run(bool with_library, int devices, int objects, int threads, int mappings, std::string_view left_out) {
   const std::vector<rdmashim_device_name> names = Device::list().value();
   std::vector<Device> opened;
   opened.reserve(devices);
@@ -87,7 +87,9 @@ void run(bool with_library, int devices, int objects, int threads, int mappings)
   add_objects(sites.front(), objects, with_library);
   add_mappings(mappings);
   CALLGRIND_START_INSTRUMENTATION;
-  for (const Call& call : calls()) compare(call, sites, with_library);
+  for (const Call& call : calls()) {
+    if (call.name != left_out) compare(call, sites, with_library);
+  }
   std::fflush(stdout);
   _exit(0);  // The kernel frees the objects faster.
 }
@@ -97,9 +99,9 @@ void run(bool with_library, int devices, int objects, int threads, int mappings)
 
 int main(int argc, char** argv) try {
   using namespace rdmashim::bench;
-  require(argc == 6, "reading the arguments");
+  require(argc == 6 || argc == 7, "reading the arguments");
   run(std::string_view(argv[1]) == "all", std::stoi(argv[2]), std::stoi(argv[3]), std::stoi(argv[4]),
-      std::stoi(argv[5]));
+      std::stoi(argv[5]), argc == 7 ? argv[6] : "");
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "%s\n", failure.what());
   return 1;

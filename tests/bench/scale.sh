@@ -1,12 +1,13 @@
 #!/bin/bash
-# Each call through each interface, and each command, on a small host and on large ones, in the 6.1 guest.
+# Each call through each interface, and each command, on a small host and on large ones, in two guests.
 set -euo pipefail
 shopt -s inherit_errexit
 
 script=$(realpath "$0")
 if [[ ! -v RDMASHIM_CELL_KERNEL ]]; then
-  "$RDMASHIM_BUILD/bin/cli_tests" --gtest_also_run_disabled_tests --gtest_filter='Scale.*' | grep -E '^(  |on fakes)|FAILED'
-  exec "${script%/*}/../../ci/matrix" --kernel 6.1 --timeout 1800 -- "$script"
+  echo "instructions in the shim, on fakes: with one of each, and with 4 devices, 10,000 objects and 10,000 mappings"
+  "$RDMASHIM_BUILD/bin/cli_tests" --gtest_filter='*/Scale.*' | grep -E '^  |FAILED'
+  exec "${script%/*}/../../ci/matrix" --kernel 6.1,newest --timeout 1800 -- "$script"
 fi
 source "${script%/*}/commands.bash"
 

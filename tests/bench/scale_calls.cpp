@@ -102,6 +102,25 @@ bool write_and_poll(const Site& site, Post post, Poll poll) {
   return completion.status == IBV_WC_SUCCESS;
 }
 
+void* unmapped(const Site&) { return reinterpret_cast<void*>(kPage); }
+void* guard(const Site& site) { return site.page + kPage; }
+
+template <auto kAddress>
+bool refused_by_verbs(Site& site) {
+  return ibv_reg_mr(site.pd.get(), kAddress(site), kPage, kAccess) == nullptr;
+}
+
+template <auto kAddress>
+bool refused_by_c(Site& site) {
+  ibv_mr* mr = nullptr;
+  return !ok(rdmashim_reg_mr(site.device.get(), site.pd.get(), kAddress(site), kPage, kAccess, &mr));
+}
+
+template <auto kAddress>
+bool refused_by_cxx(Site& site) {
+  return !site.pd.reg_mr(kAddress(site), kPage, kAccess);
+}
+
 thread_local ibv_recv_wr receive;
 thread_local ibv_recv_wr* refused;
 
@@ -162,12 +181,8 @@ constexpr Call kCalls[] = {
    [](Site& site) {
      return rdmashim_post_recv(site.device.get(), site.full.get(), &receive, &refused) == RDMASHIM_ERR_RETRY; },
    [](Site& site) { return !site.full.post_recv(&receive, &refused); }},
-  {"bad_region",
-   [](Site& site) { return ibv_reg_mr(site.pd.get(), site.page + kPage, kPage, kAccess) == nullptr; },
-   [](Site& site) {
-     ibv_mr* mr = nullptr;
-     return !ok(rdmashim_reg_mr(site.device.get(), site.pd.get(), site.page + kPage, kPage, kAccess, &mr)); },
-   [](Site& site) { return !site.pd.reg_mr(site.page + kPage, kPage, kAccess); }},
+  {"unmapped", refused_by_verbs<unmapped>, refused_by_c<unmapped>, refused_by_cxx<unmapped>},
+  {"protected", refused_by_verbs<guard>, refused_by_c<guard>, refused_by_cxx<guard>},
 };
 // clang-format on
 

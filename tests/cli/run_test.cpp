@@ -104,6 +104,11 @@ TEST(Run, AnErrorEventIsExplainedWhenTheProgramFetchesIt) {
   EXPECT_THAT(FakeHost(rxe_with(44)).run(under({}, scene("overrun"))).err, HasSubstr("[cq_overrun;"));
 }
 
+TEST(Run, EachTryAtAFullQueueIsCounted) {
+  EXPECT_THAT(FakeHost(rxe_with(44)).run(under({}, scene("spin"))).err,
+              HasSubstr("1000 times in all: ibv_post_recv"));
+}
+
 TEST(Run, AThreadCanBeCancelled) {
   const Output shimmed =
       FakeHost(rxe_with(44))

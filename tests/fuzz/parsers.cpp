@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "compat/address_space.hpp"
 #include "compat/cgroup.hpp"
 #include "compat/handles.hpp"
 #include "compat/mad_status.hpp"
-#include "compat/process.hpp"
 #include "probes/difference.hpp"
 #include "probes/fleet.hpp"
 #include "probes/json_writer.hpp"
@@ -91,7 +91,7 @@ void mad_reply(std::string_view input) {
 
 void system_text(std::string_view input) {
   constexpr std::uint64_t kStart = 0x1000, kEnd = 0x7000'0000'0000;
-  for (const MappedRange& range : parse_maps(input, kStart, kEnd).overlapping)
+  for (const MappedRange& range : parse_maps(input, kStart, kEnd))
     require(range.start < kEnd && range.end > kStart);
   static_cast<void>(parse_rdma_count(input, "mlx5_0", "hca_object"));
   require(!whole_number(input) || whole_number(input) == leading_number(input));

@@ -159,7 +159,8 @@ TEST_P(DeletedDuringATransfer, TheDeviceIsGoneOrGoesOnceItIsClosed) {
     ASSERT_TRUE(succeeds(transfer_until(pair, GetParam(), [&] { return !std::filesystem::exists(signal); })));
     const bool takes_it_away = cell().kernel_from(7, 3);
     const Expected<> ended = transfer_until(pair, GetParam(), after(takes_it_away ? 20s : 1s));
-    if (takes_it_away || !ended) {
+    // siw ends the connection a moment before the device goes.
+    if (takes_it_away || (!ended && !cell().siw())) {
       EXPECT_TRUE(fails(ended, {"device_gone"}));
     }
   };

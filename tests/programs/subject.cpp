@@ -233,6 +233,14 @@ void overflow(Stage& stage) {
   std::printf("%s\n", code == EIO ? "EIO" : "another code");
 }
 
+void spin(Stage& stage) {
+  stage.create();
+  stage.connect();
+  ibv_recv_wr receive{};
+  ibv_recv_wr* bad = nullptr;
+  for (int refused = 0; refused < 1000;) refused += ibv_post_recv(stage.qp, &receive, &bad) != 0 ? 1 : 0;
+}
+
 // Nothing polls a CQ of one entry.
 void overrun(Stage& stage) {
   stage.cq = must(ibv_create_cq(stage.context, 1, nullptr, nullptr, 0), "cq");
@@ -357,7 +365,7 @@ int main(int argc, char** argv) {
       {"healthy", healthy}, {"failures", failures}, {"extended", extended},
       {"batch", batch},     {"overflow", overflow}, {"capabilities", capabilities},
       {"family", family},   {"loop", loop},         {"threads", threads},
-      {"cancel", cancel},   {"overrun", overrun},
+      {"cancel", cancel},   {"spin", spin},         {"overrun", overrun},
 #ifdef WITH_RDMASHIM
       {"linked", linked},
 #endif

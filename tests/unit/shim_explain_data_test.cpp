@@ -220,6 +220,38 @@ TEST(Completions, AFailedReadOnIwarpNamesTheFlagThatItsBufferNeeds) {
                "local_access_denied", "", "If it was a read");
 }
 
+TEST(Completions, OnADeviceThatHasBeenRemovedSaySo) {
+  Rig rig(on(drivers::mlx5_roce()));
+  EXPECT_FAILS(rdmashim_check_completion(rig.device, IBV_WC_WR_FLUSH_ERR, nullptr, IBV_WR_SEND),
+               "request_flushed");
+  std::filesystem::remove_all(rdmashim_context(rig.device)->device->dev_path);
+  EXPECT_FAILS(rdmashim_check_completion(rig.device, IBV_WC_WR_FLUSH_ERR, nullptr, IBV_WR_SEND),
+               "device_gone");
+}
+
+// mlx5 gives ENOMEM for all three.
+TEST(FullQueue, TriedAgainStaysFullAndHidesNoOtherCause) {
+  Rig rig(on(drivers::mlx5_roce()));
+  const Queue queue = rig.pair().sender;
+  std::array<ibv_sge, 64> pieces;
+  pieces.fill(rig.sge(0, 8));
+  ibv_send_wr request{
+      .sg_list = pieces.data(), .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
+  ibv_send_wr* bad = nullptr;
+  const auto post = [&] { return rdmashim_post_send(queue.sq, &request, &bad); };
+  while (post() == RDMASHIM_OK) {
+  }
+  EXPECT_FAILS(post(), "queue_full");
+  EXPECT_FAILS(rig.try_mr(nullptr, 0), "bad_range");
+  EXPECT_FAILS(post(), "queue_full");
+  pieces[0].length = 4096;
+  EXPECT_FAILS(post(), "inline_too_large");
+  request.send_flags = 0;
+  EXPECT_FAILS(post(), "queue_full");
+  request.num_sge = 64;
+  EXPECT_FAILS(post(), "too_many_sges");
+}
+
 TEST(Events, EachIsAnErrorOrOnlyNews) {
   Rig rig(on(drivers::mlx5_ib()));
   using Element = decltype(ibv_async_event::element);
