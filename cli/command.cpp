@@ -38,6 +38,13 @@ Error wrong_option(const Command& command, std::string_view word) {
   return unknown_name("option", word.substr(0, word.find('=')), {names.begin(), names.end()});
 }
 
+// Of two settings the last counts, but a file would be passed over without a word.
+Result<> check_repeat(const Option& option, std::set<const Option*>& seen) {
+  const std::string_view value = option.value_name;
+  if (seen.insert(&option).second || (value != "FILE" && value != "PROFILE" && value != "REPORT")) return {};
+  return fail(Error("bad_argument", text("--{} is given twice", option.name)).fix("give it once"));
+}
+
 void store(const Option& option, const char* value) {
   if (bool* const* flag = std::get_if<bool*>(&option.target)) {
     **flag = true;
@@ -86,7 +93,7 @@ Result<Exit> execute(const Registration& entry, int argc, char** argv) {
   }
   known.push_back({});
 
-  std::set<int> once;
+  std::set<const Option*> seen;
   // With a leading '-', getopt hands over each operand in its place, as the value of option 1.
   const char* letters = command.operands != nullptr && !command.operands_end_options ? "-:h" : "+:h";
   for (int at = 1, found = 0; (found = getopt_long(argc, argv, letters, known.data(), nullptr)) != -1;
@@ -103,10 +110,7 @@ Result<Exit> execute(const Registration& entry, int argc, char** argv) {
           Error("bad_argument", text("--{} {} a value", given.name, found == ':' ? "needs" : "does not take"))
               .fix(text("--{} {}: {}", given.name, given.value_name, given.help)));
     }
-    // Of two settings the last counts, but a file would be passed over without a word.
-    const std::string_view value = given.value_name;
-    if ((value == "FILE" || value == "PROFILE" || value == "REPORT") && !once.insert(found).second)
-      return fail(Error("bad_argument", text("--{} is given twice", given.name)).fix("give it once"));
+    RDMASHIM_CHECK(check_repeat(given, seen));
     store(given, optarg);
   }
   if (command.operands == nullptr && optind < argc) return fail(wrong_option(command, argv[optind]));

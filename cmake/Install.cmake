@@ -14,7 +14,8 @@ install(FILES ${PROJECT_BINARY_DIR}/rdmashim.pc DESTINATION ${CMAKE_INSTALL_LIBD
 install(FILES docs/report.schema.json DESTINATION ${CMAKE_INSTALL_DATADIR}/rdmashim)
 install(FILES packaging/rdmashim.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES packaging/rdmashim.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME rdmashim)
-install(DIRECTORY docs/ TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE)
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Package.cmake)

@@ -26,12 +26,12 @@ int best_possible_routability(const Port& port, bool iwarp) {
 
 Result<> check_usable(const Port& port, bool iwarp) {
   if (!port.active()) {
-    const std::string_view state = name(port.state.value_or(IBV_PORT_NOP));
+    const ibv_port_state now = port.state.value_or(IBV_PORT_NOP);
     // The link has come up by itself, and only a manager can take it further.
-    const bool unmanaged = port.link_layer == LinkLayer::infiniband &&
-                           (port.state == IBV_PORT_INIT || port.state == IBV_PORT_ARMED);
+    const bool unmanaged =
+        port.link_layer == LinkLayer::infiniband && (now == IBV_PORT_INIT || now == IBV_PORT_ARMED);
     return fail(Error(unmanaged ? Reason("no_subnet_manager") : "port_down",
-                      text("the state of port {} is {}", port.number, state))
+                      text("the state of port {} is {}", port.number, name(now)))
                     .in("port", port.number));
   }
   if (port.gids.empty() && port.link_layer == LinkLayer::ethernet && !iwarp) {

@@ -17,6 +17,14 @@ namespace {
 using Options = rdmashim_connect_options;
 constexpr Options kDefaults = RDMASHIM_CONNECT_DEFAULTS;
 
+// Options that start from zeros would mean no retry and no time-out. Their MTU gives them away.
+Result<Options> read_options(const Options* given, std::size_t size) {
+  RDMASHIM_TRY(options, read_sized(given, size, kDefaults));
+  if (auto fault = check_range("max_mtu", options.max_mtu, IBV_MTU_256, IBV_MTU_4096))
+    return fail(std::move(*fault).fix("start from RDMASHIM_CONNECT_DEFAULTS, and change what you need"));
+  return options;
+}
+
 Result<> advance(Device& device, ibv_qp* qp, ibv_qp_state from, ibv_qp_attr attr) {
   const TransitionRule rule = transition_rule(qp->qp_type, from, attr.qp_state).value();
   return modify_qp(device, qp, &attr, IBV_QP_STATE | (from == attr.qp_state ? rule.optional : rule.required));
@@ -43,8 +51,10 @@ std::uint8_t depth(int device_limit, const Options& options) {
 
 Result<Endpoint> prepare(Device& device, ibv_qp* qp, const rdmashim_port& port, const Options& options) {
   const ibv_device_attr limits = device.attrs().orig_attr;
-  ibv_port_attr link;
-  RDMASHIM_CHECK(explained(device, query_port(device.context(), port.number, &link, sizeof link)));
+  // On RoCE the peer knows to send a GRH, and a query of the port is slow.
+  ibv_port_attr link{};
+  if (port.gid.type != RDMASHIM_GID_ROCE_V1 && port.gid.type != RDMASHIM_GID_ROCE_V2)
+    RDMASHIM_CHECK(explained(device, query_port(device.context(), port.number, &link, sizeof link)));
   // A packet left over from an earlier QP with this number must not fit the new connection.
   thread_local std::minstd_rand numbers(std::random_device{}());
   Endpoint local{
@@ -59,7 +69,6 @@ Result<Endpoint> prepare(Device& device, ibv_qp* qp, const rdmashim_port& port, 
       .qp_number = qp->qp_num,
       .psn = static_cast<std::uint32_t>(numbers() & 0xFFFFFF),
       .gid = port.gid.gid};
-  if (auto fault = check_range("max_mtu", options.max_mtu, IBV_MTU_256, IBV_MTU_4096)) return fail(*fault);
 
   unsigned access = options.access;
   if (qp->qp_type == IBV_QPT_UC) access &= ~unsigned{IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC};
@@ -187,7 +196,7 @@ rdmashim_status rdmashim_prepare_qp_sized(rdmashim_device* device, ibv_qp* qp, c
                                           const rdmashim_connect_options* options, size_t size,
                                           rdmashim_endpoint* local) {
   return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(local)}, [&]() -> Result<> {
-    RDMASHIM_TRY(wanted, read_sized(options, size, kDefaults));
+    RDMASHIM_TRY(wanted, read_options(options, size));
     RDMASHIM_CHECK(check_connectable(*device, *qp, IBV_QPS_RESET, IBV_QPS_INIT));
     RDMASHIM_TRY(through, port != nullptr ? *port : default_port(*device));
     RDMASHIM_TRY(endpoint, prepare(*device, qp, through, wanted));
@@ -200,7 +209,7 @@ rdmashim_status rdmashim_connect_qp_sized(rdmashim_device* device, ibv_qp* qp, c
                                           const void* remote, size_t remote_length,
                                           const rdmashim_connect_options* options, size_t size) {
   return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(local), RDMASHIM_NEED(remote)}, [&]() -> Result<> {
-    RDMASHIM_TRY(wanted, read_sized(options, size, kDefaults));
+    RDMASHIM_TRY(wanted, read_options(options, size));
     RDMASHIM_TRY(here, decode(local->bytes, "local"));
     RDMASHIM_TRY(there, decode({static_cast<const std::uint8_t*>(remote), remote_length}, "remote"));
     RDMASHIM_CHECK(check_connectable(*device, *qp, IBV_QPS_INIT, IBV_QPS_RTR));

@@ -9,7 +9,7 @@ jobs:
   test:
     runs-on: ubuntu-latest
     container: debian:12
-    timeout-minutes: 90
+    timeout-minutes: 60
     steps:
       - run: apt-get update && apt-get install --yes --no-install-recommends git ca-certificates bzip2
       - uses: actions/checkout@v4

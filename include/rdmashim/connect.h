@@ -13,8 +13,8 @@ extern "C" {
 typedef struct rdmashim_wish {
   uint8_t port;
   rdmashim_gid_type gid_type;
-  const char*
-      address; /* "192.0.2.1", "10.0.0.0/8"; "0.0.0.0/0" is any IPv4 address and "::/0" any IPv6 one */
+  /* "192.0.2.1", "10.0.0.0/8"; "0.0.0.0/0" is any IPv4 address and "::/0" any IPv6 one */
+  const char* address;
   const char* netdev;
 } rdmashim_wish;
 

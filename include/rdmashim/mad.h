@@ -70,8 +70,8 @@ typedef struct rdmashim_mad_request {
    */
   uint16_t lid;
   const char* route; /* for subnet management: "0,1,3" leaves by port 1, and the next node by port 3 */
-  const union ibv_gid*
-      gid; /* the only address on Ethernet. On InfiniBand it adds a GRH, and needs a LID too */
+  /* The only address on Ethernet. On InfiniBand it adds a GRH, and needs a LID too */
+  const union ibv_gid* gid;
   uint32_t modifier;
   uint32_t oui;            /* for the vendor classes 0x30 to 0x4F */
   uint64_t key;            /* the M_Key, SM_Key, B_Key or CC_Key */

@@ -39,7 +39,7 @@ struct PostAttempt {
 template <class Queue, class Request>
 PostAttempt attempt_of(const Queue& queue, int code, const Request* chain, const Request* bad) {
   const auto index = index_in(chain, bad);
-  if (!index) return {};
+  if (bad == nullptr || !index) return {};
   PostAttempt attempt{&queue, queue.handle, code, PostAttempt::receive, *index, bad->num_sge};
   if constexpr (std::is_same_v<Request, ibv_send_wr>) {
     if (bad->num_sge > 1 && (bad->send_flags & IBV_SEND_INLINE) != 0) return {};

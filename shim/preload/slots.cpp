@@ -57,7 +57,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
         if (ibv_cq_ex_to_cq(*made) != cq) {
           hand_out(record, *ibv_cq_ex_to_cq(*made), cq);
         } else if (record.watches_data_path) {
-          hook_polling(**made);
+          hook_polling(**made);  // NOLINT(clang-analyzer-core.NonNullParamChecker): success has set it.
         }
         return status;
       });

@@ -396,6 +396,21 @@ TEST_F(ShimAddress, ConnectingFindsAGidThatCameBackAtAnotherIndex) {
                     {.reason = "address_changed", .field = "port", .asked = 1}));
 }
 
+TEST_F(ShimAddress, EachNewConnectionTakesTheBestAddressOfItsMoment) {
+  const SecondDevice second;
+  const Rig rig(v1::Device::open(second.name().c_str()).value());
+  const auto takes_ipv4 = [&] {
+    Qp qp = rig.create_qp();
+    const auto own = qp.prepare();
+    return own && std::memcmp(&own->bytes[24], gid_of("::ffff:198.51.100.1").raw, 16) == 0;
+  };
+  ASSERT_TRUE(eventually(takes_ipv4));
+  must_run({"ip", "address", "delete", "198.51.100.1/24", "dev", "second0"});
+  EXPECT_TRUE(eventually([&] { return !takes_ipv4(); }));
+  must_run({"ip", "address", "add", "198.51.100.1/24", "dev", "second0"});
+  EXPECT_TRUE(eventually(takes_ipv4));
+}
+
 TEST_F(ShimAddress, ADeviceThatIsDownIsPassedOverAndListed) {
   const SecondDevice second;
   const v1::Device down = v1::Device::open(second.name().c_str()).value();

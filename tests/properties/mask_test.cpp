@@ -43,8 +43,8 @@ ibv_qp_attr any_step_from(ibv_qp_state now) {
 
 // About one bit in four.
 int any_mask() {
-  return static_cast<int>(any_below(1 << 21) & any_below(1 << 21) & kWalkedBits) |
-         (any_below(4) != 0 ? IBV_QP_STATE : 0);
+  const std::size_t half = any_below(1 << 21);
+  return static_cast<int>(half & any_below(1 << 21) & kWalkedBits) | (any_below(4) != 0 ? IBV_QP_STATE : 0);
 }
 
 TEST(MaskProperties, TheShimAgreesWithTheVerbsAndTheMaskThatItOffersWorks) {

@@ -267,6 +267,17 @@ TEST(Connecting, RefusesEndsThatDoNotMatchAndQpsInTheWrongState) {
   EXPECT_FAILS(end.connect(other), "wrong_qp_state", "", "RTS");
 }
 
+TEST(Connecting, RefusesOptionsThatStartFromZeros) {
+  Rig rig(on(drivers::rxe()));
+  ibv_qp* qp = rig.qp().qp;
+  const rdmashim_connect_options zeros{.sl = 3};
+  rdmashim_endpoint own{};
+  EXPECT_FAILS(rdmashim_prepare_qp(rig.device, qp, nullptr, &zeros, &own), "value_out_of_range");
+  ASSERT_OK(rdmashim_prepare_qp(rig.device, qp, nullptr, nullptr, &own));
+  EXPECT_FAILS(rdmashim_connect_qp(rig.device, qp, &own, &own, sizeof own, &zeros), "value_out_of_range", "",
+               "RDMASHIM_CONNECT_DEFAULTS");
+}
+
 TEST(Connecting, OnIwarpPointsToLibrdmacm) {
   Rig rig(on(drivers::siw()));
   const Queue queue = rig.qp();
