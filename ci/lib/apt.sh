@@ -52,13 +52,11 @@ releases_with() {
   private_apt apt-cache pkgnames "$1" | sed -En "s/^$1([0-9]+\.[0-9]+\.[0-9]+(-[0-9]+|\+deb[0-9.+]+)-amd64)$/\1/p"
 }
 
-# The kernels in the open suite, oldest first. From 6.19 a kernel is split into several packages, and the suite
-# keeps a superseded one's binary after it has dropped the modules.
+# The kernels in the open suite, oldest first. From 6.19 a kernel is split into several packages. The suite has a new
+# one's modules before its signed image, and keeps a superseded one's image after it has dropped the modules.
 served_releases() {
-  {
-    comm -23 <(releases_with linux-image- | sort) <(releases_with linux-binary- | sort)
-    releases_with linux-modules-
-  } | sort -Vu
+  comm -23 <(releases_with linux-image- | sort) \
+    <(comm -23 <(releases_with linux-binary- | sort) <(releases_with linux-modules- | sort)) | sort -V
 }
 
 # package_field PACKAGE FIELD

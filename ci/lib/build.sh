@@ -10,8 +10,9 @@ build_in() {
     cmake --build "$1" --target "$2" --parallel "$(nproc)"
 }
 
+# run_host_tests FOLDER [CTEST_OPTION...]
 # Many of the tests wait for a time-out, so more run at once than there are cores. Only failures are listed.
 run_host_tests() {
-  ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel $(($(nproc) + 1)) |
+  ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel $(($(nproc) + 1)) "${@:2}" |
     grep -avE '^ +Start +[0-9]+: |\.\.\. +Passed '
 }

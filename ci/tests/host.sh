@@ -94,6 +94,15 @@ test_host_a_failed_download_fails_and_is_not_cached() {
   expect_equal "$(find . -name complete)" ''
 }
 
+test_host_only_a_kernel_with_all_its_parts_is_served() {
+  # shellcheck disable=SC2317 # served_releases calls it.
+  private_apt() {
+    printf 'linux-%s+deb13-amd64\n' image-6.18.9 {image,binary}-7.1.2 {image,binary,modules}-7.3.8 \
+      {binary-unsigned,modules}-7.3.11
+  }
+  expect_equal "$(served_releases | xargs)" '6.18.9+deb13-amd64 7.3.8+deb13-amd64'
+}
+
 test_host_a_cache_entry_is_filled_once_by_racing_runs() {
   local cache=$sandbox/cache
   for _ in 1 2 3 4; do
