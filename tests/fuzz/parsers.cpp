@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 
 #include "compat/address_space.hpp"
 #include "compat/cgroup.hpp"
@@ -10,10 +12,13 @@
 #include "compat/mad_status.hpp"
 #include "probes/difference.hpp"
 #include "probes/fleet.hpp"
+#include "probes/fleet_common.hpp"
 #include "probes/json_writer.hpp"
 #include "probes/profile.hpp"
 #include "probes/report_json.hpp"
+#include "probes/report_lookup.hpp"
 #include "probes/report_reader.hpp"
+#include "probes/report_stream.hpp"
 #include "shim/endpoint.hpp"
 #include "shim/mad/request.hpp"
 
@@ -39,11 +44,29 @@ void requirements(std::string_view input) {
   }
 }
 
+// Its path lasts as long as it does.
+struct MemoryFile {
+  explicit MemoryFile(std::string_view content) {
+    require(write(file.get(), content.data(), content.size()) == static_cast<ssize_t>(content.size()));
+  }
+
+  Descriptor file{memfd_create("input", 0)};
+  std::string path = text("/proc/self/fd/{}", file.get());
+};
+
 void profile(std::string_view input) {
-  const Descriptor file(memfd_create("profile", 0));
-  require(write(file.get(), input.data(), input.size()) == static_cast<ssize_t>(input.size()));
   Requirements read;
-  static_cast<void>(add_profile(read, text("/proc/self/fd/{}", file.get())));
+  static_cast<void>(add_profile(read, MemoryFile(input).path));
+}
+
+// Many reports in one file. What they have in common can be stored, and opens.
+void report_stream(std::string_view input) {
+  CommonReport all;
+  read_reports(MemoryFile(input).path, [&](const Result<Report>& report) {
+    if (report) all.add(*report, most_capable(*report));
+  });
+  const std::optional<Report> common = std::move(all).done();
+  require(!common || parse_report(to_json(*common, false), "output", 1).has_value());
 }
 
 // What opens can be stored again, opens again, and can be judged, compared and grouped.
@@ -98,12 +121,48 @@ void system_text(std::string_view input) {
   require(std::ranges::none_of(printable(input), [](char letter) { return letter == '\033'; }));
 }
 
+// Each line of the input is one file of a device.
+void sysfs(std::string_view input) {
+  constexpr const char* kFiles[] = {"infiniband/d/node_type",
+                                    "infiniband/d/ports/1/state",
+                                    "infiniband/d/ports/1/link_layer",
+                                    "infiniband/d/ports/1/lid",
+                                    "infiniband/d/ports/1/sm_lid",
+                                    "infiniband/d/ports/1/rate",
+                                    "infiniband/d/ports/1/gids/0",
+                                    "infiniband/d/ports/1/gid_attrs/types/0",
+                                    "infiniband/d/ports/1/gid_attrs/ndevs/0",
+                                    "infiniband/d/ports/1/pkeys/0",
+                                    "infiniband_verbs/uverbs0/ibdev",
+                                    "infiniband_mad/umad0/ibdev",
+                                    "infiniband_mad/umad0/port",
+                                    "infiniband_mad/abi_version"};
+  require(secure_getenv("SYSFS_PATH") != nullptr);
+  const std::vector<std::string_view> lines = split(input, "\n");
+  for (std::size_t i = 0; i < std::size(kFiles); ++i) {
+    const std::filesystem::path file = sysfs_root() + "/class/" + kFiles[i];
+    std::filesystem::create_directories(file.parent_path());
+    std::ofstream(file) << (i < lines.size() ? lines[i] : "") << '\n';
+  }
+  const KernelDevice device = find_kernel_device("d").value();
+  const std::vector<Port> ports = read_ports(device);
+  require(ports.size() == 1);
+  static_cast<void>(umad_abi_version());
+  for (const UmadPort& port : read_umad_ports(device, ports)) {
+    static_cast<void>(port.check_configured());
+    static_cast<void>(port.pkey_index(0xFFFF));
+  }
+  const Report report{.devices = {{.name = device.name, .driver = "unknown", .ports = ports}}};
+  require(parse_report(to_json(report, false), "output", 1).has_value());
+}
+
 using Target = void (*)(std::string_view);
 
 Target chosen_target() {
   constexpr std::pair<std::string_view, Target> kTargets[] = {
-      {"requirements", requirements}, {"profile", profile}, {"report", report},
-      {"endpoint", endpoint},         {"mad", mad_reply},   {"system_text", system_text}};
+      {"requirements", requirements},   {"profile", profile}, {"report", report},
+      {"endpoint", endpoint},           {"mad", mad_reply},   {"system_text", system_text},
+      {"report_stream", report_stream}, {"sysfs", sysfs}};
   const char* wanted = secure_getenv("RDMASHIM_FUZZ");
   for (const auto& [name, target] : kTargets) {
     if (wanted != nullptr && name == wanted) return target;
