@@ -62,9 +62,10 @@ class Judge {
     if (line.outcome == Outcome::unmet && verdict.state == State::unsupported &&
         verdict.elsewhere != State::ignored)
       try_fallbacks(feature, line);
-    if (line.outcome == Outcome::fallback && !conclusive(verdict.elsewhere))
-      return {.evidence = text("{} stands in on some hosts, and on others it is {}", line.fallback,
-                               name(verdict.elsewhere)),
+    const bool in_doubt =
+        !conclusive(verdict.elsewhere) || (requirements_.certain && verdict.likely_elsewhere);
+    if (line.outcome == Outcome::fallback && in_doubt)
+      return {.evidence = text("{} stands in on some hosts, and others are in doubt", line.fallback),
               .remedy = "`rdmashim fleet --require` names the hosts"};
     return line;
   }

@@ -66,8 +66,10 @@ void narrow(Verdict& common, const Verdict& own, std::string_view host) {
     return one.state == State::unsupported ? one.elsewhere : one.state;
   };
   const State elsewhere = std::ranges::max(unless_lacking(common), unless_lacking(own), {}, badness);
+  const bool likely = common.likely || common.likely_elsewhere || own.likely || own.likely_elsewhere;
   keep_worse(common, own, host);
-  if (common.state == State::unsupported) common.elsewhere = elsewhere;
+  common.elsewhere = common.state == State::unsupported ? elsewhere : State::supported;
+  common.likely_elsewhere = likely && common.state != State::supported;
 }
 
 void narrow(Limit& common, const Limit& own) {
@@ -110,12 +112,16 @@ void narrow(std::vector<Limit>& common, const std::vector<Limit>& own) {
              [](Limit& limit, const Limit& other) { narrow(limit, other); });
 }
 
-// One finding of each reason, from the first host that has it.
+// The first of the worst findings of each reason. Its remedy may fit only that host, so it gets the general
+// one.
 void gather_findings(std::vector<Finding>& common, const std::vector<Finding>& own, std::string_view host) {
-  for (const Finding& finding : own) {
-    const auto same = [&](const Finding& known) { return known.error.reason == finding.error.reason; };
-    if (std::ranges::none_of(common, same))
-      common.emplace_back(finding).error.message = text("on {}: {}", host, finding.error.message);
+  for (const auto& [severity, error] : own) {
+    const auto known =
+        std::ranges::find(common, error.reason, [](const Finding& one) { return one.error.reason; });
+    if (known != common.end() && known->severity >= severity) continue;
+    const Finding general{severity,
+                          Error(error.reason, text("on {}: {}", host, error.message)).by(error.layer)};
+    common.insert(known != common.end() ? common.erase(known) : known, general);
   }
 }
 
@@ -167,7 +173,7 @@ void CommonReport::add(const Report& report, const DeviceReport* device) {
   common_->level = std::min(common_->level, report.level);
   keep_if_same(common_->host.kernel, report.host.kernel, "various");
   narrow(common_->host.limits, limits);
-  if (device != nullptr) gather_findings(common_->findings, report.findings, report.host.name);
+  gather_findings(common_->findings, report.findings, report.host.name);
   if (device == nullptr) {
     without_device_.push_back(report.host.name);
   } else if (common_->devices.empty()) {
@@ -181,6 +187,7 @@ std::optional<Report> CommonReport::done() && {
   if (common_ && !without_device_.empty()) {
     const std::string& example = without_device_.front();
     common_->devices = {nothing_works(example)};
+    std::erase_if(common_->findings, [](const Finding& one) { return one.error.reason == "no_device"; });
     common_->findings.insert(
         common_->findings.begin(),
         {Severity::error,

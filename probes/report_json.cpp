@@ -31,6 +31,7 @@ void add_feature(JsonWriter& json, const FeatureVerdict& feature) {
   json.key(feature.id).open_object().add("state", name(verdict.state));
   if (verdict.likely) json.add("likely", true);
   if (verdict.elsewhere != State::supported) json.add("elsewhere", name(verdict.elsewhere));
+  if (verdict.likely_elsewhere) json.add("likely_elsewhere", true);
   if (!verdict.refused_by.empty()) json.add_list("refused_by", verdict.refused_by.names());
   json.add_text("evidence", verdict.evidence);
   if (verdict.reason) json.add("reason", (*verdict.reason)->id);

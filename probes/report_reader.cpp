@@ -84,7 +84,8 @@ FeatureVerdict read_feature(const JsonNode& node) {
            .needs_level = known(node["needs_level"], kLevels),
            .attempts = node["detail"].items(read_attempt),
            .values = read_values(node["value"]),
-           .elsewhere = node["elsewhere"] ? one_of(node["elsewhere"], kStates) : State::supported}};
+           .elsewhere = node["elsewhere"] ? one_of(node["elsewhere"], kStates) : State::supported,
+           .likely_elsewhere = node["likely_elsewhere"].flag()}};
 }
 
 // Puts entries in the order of their table, whatever a tool has done to the keys, and the rest after them.
@@ -98,7 +99,10 @@ std::vector<Entry> in_table_order(const JsonNode& node, std::vector<Entry> entri
     const auto key =
         next < Key::kCount && Key::at(next)->id == entry.*id ? Key::at(next) : Key::find(entry.*id);
     if (key) next = key->index() + 1;
-    if (!key) others.push_back(&entry);
+    if (!key) {
+      entry.*id = as_utf8(entry.*id);  // Two that would be written alike are the same.
+      others.push_back(&entry);
+    }
     const bool repeated = key ? std::exchange(known_entries[key->index()], &entry) != nullptr
                               : !other_ids.insert(entry.*id).second;
     // Programs differ on which of two answers counts, so neither does.

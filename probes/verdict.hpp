@@ -52,6 +52,7 @@ struct Verdict {
   // In a common report, where some host lacks the feature: the worst state on those that do not, and so take
   // no fallback.
   State elsewhere = State::supported;
+  bool likely_elsewhere = false;  // on any host
 
   Verdict&& inferred(bool is_inferred = true) && {
     likely = is_inferred;
@@ -59,7 +60,8 @@ struct Verdict {
   }
 
   auto fields() {
-    return std::tie(state, refused_by, likely, evidence, reason, needs_level, attempts, values, elsewhere);
+    return std::tie(state, refused_by, likely, evidence, reason, needs_level, attempts, values, elsewhere,
+                    likely_elsewhere);
   }
 };
 

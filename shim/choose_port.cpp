@@ -80,7 +80,7 @@ std::vector<std::string> other_devices(const Device& device) {
   const std::optional<std::string>& visible = device.skipped();
   if (!visible) return {};
   std::vector<std::string> skipped = why_devices_are_hidden();
-  if (!visible->empty()) skipped.push_back(*visible);
+  if (!visible->empty()) skipped.insert(skipped.begin(), *visible);
   return skipped;
 }
 
@@ -96,12 +96,14 @@ Result<rdmashim_port> choose_port(Device& device, const rdmashim_wish& wish) {
   RDMASHIM_CHECK(narrow(ports, wish));
   RDMASHIM_TRY(best, best_of(device, ports));
   rdmashim_port chosen = described(*best);
-  std::vector<std::string> skipped = other_devices(device);
+  std::vector<std::string> skipped;
   for (const Port& port : ports) {
     if (const Result<> usable = check_usable(port, device.is_iwarp()); !usable) {
       skipped.push_back(text("{}: {}", device.name(), usable.error().message));
     }
   }
+  // Last, since a container can see more of them than there is room for.
+  std::ranges::move(other_devices(device), std::back_inserter(skipped));
   copy_text(chosen.skipped, join(skipped, "; "));
   return chosen;
 }
@@ -115,8 +117,10 @@ Result<rdmashim_port> default_port(Device& device) {
   RDMASHIM_TRY(ports, current_ports(device));
   RDMASHIM_TRY(best, best_of(device, ports));
   if (const Gid* gid = best_gid(*best)) {
+    // Between equals, the first port wins.
     const auto no_better = [&](const Port& port) {
-      return best_possible_routability(port, device.is_iwarp()) <= routability(*gid);
+      return best_possible_routability(port, device.is_iwarp()) + (port.number < best->number ? 1 : 0) <=
+             routability(*gid);
     };
     device.note_route({best->number, *gid, std::ranges::all_of(ports, no_better)});
   }

@@ -17,6 +17,10 @@ Error held_back(Pacer& pacer, const char* call) {
       .in("wait_us", static_cast<std::uint64_t>(wait));
 }
 
+std::uint64_t mark_of(const ibv_qp& qp, std::uint32_t max_sge, std::uint32_t max_inline) {
+  return std::uint64_t{max_inline} << 32 | max_sge << 8 | qp.qp_type;
+}
+
 template <class Explain>
 rdmashim_status post_failed(Device* device, const PostAttempt& attempt, Explain explain) {
   if (attempt.repeats(last_full_queue())) return RDMASHIM_ERR_RETRY;
@@ -33,29 +37,35 @@ using namespace rdmashim;
 rdmashim_status rdmashim_send_failed(rdmashim_device* device, ibv_qp* target, uint32_t max_sge,
                                      uint32_t max_inline, const ibv_send_wr* chain, const ibv_send_wr* bad,
                                      int code) {
-  return post_failed(device, attempt_of(*target, code, chain, bad), [&] {
-    EmulatedSq::Core* gate = EmulatedSq::behind(target);
-    if (gate != nullptr && code == Pacer::kHeldBack) return held_back(gate->pacer, "ibv_post_send");
-    const SendQueue queue{gate != nullptr ? gate->qp : target, max_sge, max_inline};
-    return explain_send(*device, queue, chain, bad, refusal_of("ibv_post_send", code));
-  });
+  return post_failed(device, attempt_of(*target, mark_of(*target, max_sge, max_inline), code, chain, bad),
+                     [&] {
+                       EmulatedSq::Core* gate = EmulatedSq::behind(target);
+                       if (gate != nullptr && code == Pacer::kHeldBack)
+                         return held_back(gate->pacer, "ibv_post_send");
+                       const SendQueue queue{gate != nullptr ? gate->qp : target, max_sge, max_inline};
+                       return explain_send(*device, queue, chain, bad, refusal_of("ibv_post_send", code));
+                     });
 }
 
 rdmashim_status rdmashim_batch_failed(rdmashim_device* device, rdmashim_wr_ops* ops, uint32_t max_sge,
                                       uint32_t max_inline, int code) {
   EmulatedSq::Core* emulated = EmulatedSq::behind(ops);
-  return post_failed(device, {emulated == nullptr ? ops : nullptr, ops->base.handle, code}, [&] {
-    const Refusal refusal = refusal_of("ibv_wr_complete", code);
-    if (emulated == nullptr) return explain_native_batch(*device, {&ops->base, max_sge, max_inline}, refusal);
-    if (code == Pacer::kHeldBack) return held_back(emulated->pacer, refusal.call);
-    return explain_emulated_batch(*device, *emulated->qp, EmulatedSq::last_fault(), refusal);
-  });
+  return post_failed(
+      device, {emulated == nullptr ? ops : nullptr, mark_of(ops->base, max_sge, max_inline), code}, [&] {
+        const Refusal refusal = refusal_of("ibv_wr_complete", code);
+        if (emulated == nullptr)
+          return explain_native_batch(*device, {&ops->base, max_sge, max_inline}, refusal);
+        if (code == Pacer::kHeldBack) return held_back(emulated->pacer, refusal.call);
+        return explain_emulated_batch(*device, *emulated->qp, EmulatedSq::last_fault(), refusal);
+      });
 }
 
 rdmashim_status rdmashim_recv_failed(rdmashim_device* device, ibv_qp* qp, ibv_srq* srq,
                                      const ibv_recv_wr* chain, const ibv_recv_wr* bad, int code) {
   return post_failed(
-      device, qp != nullptr ? attempt_of(*qp, code, chain, bad) : attempt_of(*srq, code, chain, bad), [&] {
+      device,
+      qp != nullptr ? attempt_of(*qp, qp->qp_num, code, chain, bad) : attempt_of(*srq, 0, code, chain, bad),
+      [&] {
         return explain_recv(*device, qp, srq, chain, bad,
                             refusal_of(qp != nullptr ? "ibv_post_recv" : "ibv_post_srq_recv", code));
       });

@@ -1,5 +1,6 @@
 #include "shim/device.hpp"
 
+#include "compat/files.hpp"
 #include "probes/limits.hpp"
 #include "probes/session.hpp"
 #include "shim/capabilities.hpp"
@@ -15,6 +16,13 @@ Device::Device(ibv_context* context, Owned<ibv_context> owner, const Policy& pol
       skipped_(std::move(skipped)) {}
 
 Device::~Device() = default;
+
+// A process can also lose sight of sysfs altogether, in a chroot or a new mount namespace.
+bool Device::is_removed() const {
+  const std::string_view path = context_->device->dev_path;
+  return access(path.data(), F_OK) != 0 && errno == ENOENT &&
+         exists(std::string(path.substr(0, path.rfind('/'))));
+}
 
 // Nothing stays open between questions: a context counts against the cgroup, and delays the device's removal.
 template <class Question>

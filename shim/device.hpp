@@ -11,7 +11,6 @@
 #include <optional>
 #include <unordered_map>
 
-#include "compat/files.hpp"
 #include "compat/ports.hpp"
 #include "compat/providers.hpp"
 #include "compat/verbs.hpp"
@@ -38,7 +37,7 @@ class Device {
   ibv_context* context() const { return context_; }
   std::string_view name() const { return context_->device->name; }
   bool is_iwarp() const { return context_->device->transport_type == IBV_TRANSPORT_IWARP; }
-  bool is_removed() const { return !exists(context_->device->dev_path); }
+  bool is_removed() const;
   bool owns_context() const { return owner_ != nullptr; }
   const Policy& policy() const { return policy_; }
   const Log& log() const { return log_; }

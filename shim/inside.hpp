@@ -7,26 +7,30 @@
 
 namespace rdmashim {
 
-// The preload passes the thread's verbs straight on, and the thread cannot be cancelled: glibc would unwind
-// with its own copy of libgcc, which aborts the process in a frame that belongs to this library's copy.
-class Inside {
+// glibc unwinds a cancelled thread with its own copy of libgcc, which aborts the process in any frame of this
+// library that has something to clean up.
+class Uncancellable {
  public:
-  Inside() : was_(std::exchange(inside_, true)) {
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
-  }
-  Inside(const Inside&) = delete;
-  Inside& operator=(const Inside&) = delete;
-  ~Inside() {
-    inside_ = was_;
-    pthread_setcancelstate(cancel_state_, nullptr);
-  }
+  Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &was_); }
+  Uncancellable(const Uncancellable&) = delete;
+  Uncancellable& operator=(const Uncancellable&) = delete;
+  ~Uncancellable() { pthread_setcancelstate(was_, nullptr); }
+
+ private:
+  int was_ = PTHREAD_CANCEL_ENABLE;
+};
+
+// The preload passes the thread's verbs straight on.
+class Inside : Uncancellable {
+ public:
+  Inside() : was_inside_(std::exchange(inside_, true)) {}
+  ~Inside() { inside_ = was_inside_; }
 
   static bool now() { return inside_; }
 
  private:
   static inline thread_local constinit bool inside_ = false;
-  bool was_;
-  int cancel_state_ = PTHREAD_CANCEL_ENABLE;
+  bool was_inside_;
 };
 
 }  // namespace rdmashim

@@ -7,7 +7,7 @@
  * Errors: a call returns RDMASHIM_OK or an error class; rdmashim_last_error() has the rest.
  *
  * Threads: any call may be made from any thread, except that nothing may use an object while it is destroyed.
- * Only the two calls that wait for an event are cancellation points.
+ * The two calls that wait for an event are cancellation points, and a post is where the provider's own is.
  *
  * Ownership: an object belongs to the caller. It may be destroyed with plain verbs, unless its call says
  * otherwise.

@@ -22,7 +22,7 @@ std::optional<std::size_t> index_in(const Request* chain, const Request* bad) {
 
 struct PostAttempt {
   const void* queue = nullptr;  // null for one that is to be diagnosed each time
-  std::uint32_t handle = 0;     // tells it from an earlier queue at that address
+  std::uint64_t mark = 0;       // differs for a later queue at that address, unless it has the same limits
   int code = 0;
   enum { batch, send, receive } call = batch;
   std::size_t index = 0;
@@ -37,10 +37,11 @@ struct PostAttempt {
 };
 
 template <class Queue, class Request>
-PostAttempt attempt_of(const Queue& queue, int code, const Request* chain, const Request* bad) {
+PostAttempt attempt_of(const Queue& queue, std::uint64_t mark, int code, const Request* chain,
+                       const Request* bad) {
   const auto index = index_in(chain, bad);
   if (bad == nullptr || !index) return {};
-  PostAttempt attempt{&queue, queue.handle, code, PostAttempt::receive, *index, bad->num_sge};
+  PostAttempt attempt{&queue, mark, code, PostAttempt::receive, *index, bad->num_sge};
   if constexpr (std::is_same_v<Request, ibv_send_wr>) {
     if (bad->num_sge > 1 && (bad->send_flags & IBV_SEND_INLINE) != 0) return {};
     attempt.call = PostAttempt::send;
@@ -48,6 +49,8 @@ PostAttempt attempt_of(const Queue& queue, int code, const Request* chain, const
     std::memcpy(&attempt.opcode, &bad->opcode, sizeof attempt.opcode);
     attempt.flags = bad->send_flags;
     attempt.target = bad->wr.rdma.remote_addr;
+  } else if (bad->num_sge > 1) {
+    return {};  // Only one SGE fits every queue.
   }
   return attempt;
 }

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <span>
 
+#include "shim/inside.hpp"
+
 namespace rdmashim {
 namespace {
 
@@ -39,6 +41,7 @@ void Pacer::set_rate(std::uint32_t kbps) {
 int Pacer::post(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
   const std::uint32_t kbps = rate();
   if (kbps == 0) return post_checked(qp, chain, bad);
+  const Uncancellable whole;  // rxe and siw ring their doorbell with write().
   const std::scoped_lock lock(lock_);
   const Clock::time_point now = Clock::now();
   if (now < paid_until_) {

@@ -115,6 +115,7 @@ void detach(ibv_context* context) {
 
 void note_qp(Attached& record, ibv_qp* qp) {
   const std::scoped_lock lock(record.mutex);
+  ++qps_made;
   record.qps.insert_or_assign(qp->qp_num, KnownQp{qp});
 }
 

@@ -33,6 +33,9 @@ void detach(ibv_context* context);
 // Null for a context that was never attached, such as a probe's.
 Attached* attached(const ibv_context* context);
 
+// How often note_qp() has been called.
+inline constinit std::atomic<std::uint64_t> qps_made = 0;
+
 void note_qp(Attached& record, ibv_qp* qp);
 // Before the QP is destroyed. If that fails, its completions are still explained, with fewer facts.
 void forget_qp(const ibv_qp& qp);

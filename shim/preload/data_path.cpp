@@ -82,7 +82,7 @@ SendQueue send_queue_of(Attached& record, ibv_qp* qp) {
 
 [[gnu::cold, gnu::noinline]] int failed(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad, int code) {
   const auto* refused = bad != nullptr ? *bad : nullptr;
-  tell(qp->context, attempt_of(*qp, code, chain, refused), [&](Attached& record) {
+  tell(qp->context, attempt_of(*qp, qps_made, code, chain, refused), [&](Attached& record) {
     return explain_send(record.device, send_queue_of(record, qp), chain, refused,
                         refusal_of("ibv_post_send", code));
   });
@@ -91,7 +91,7 @@ SendQueue send_queue_of(Attached& record, ibv_qp* qp) {
 
 [[gnu::cold, gnu::noinline]] int failed(ibv_qp* qp, ibv_recv_wr* chain, ibv_recv_wr** bad, int code) {
   const auto* refused = bad != nullptr ? *bad : nullptr;
-  tell(qp->context, attempt_of(*qp, code, chain, refused), [&](Attached& record) {
+  tell(qp->context, attempt_of(*qp, qps_made, code, chain, refused), [&](Attached& record) {
     return explain_recv(record.device, qp, nullptr, chain, refused, refusal_of("ibv_post_recv", code));
   });
   return code;
@@ -99,7 +99,7 @@ SendQueue send_queue_of(Attached& record, ibv_qp* qp) {
 
 [[gnu::cold, gnu::noinline]] int failed(ibv_srq* srq, ibv_recv_wr* chain, ibv_recv_wr** bad, int code) {
   const auto* refused = bad != nullptr ? *bad : nullptr;
-  tell(srq->context, attempt_of(*srq, code, chain, refused), [&](Attached& record) {
+  tell(srq->context, attempt_of(*srq, 0, code, chain, refused), [&](Attached& record) {
     return explain_recv(record.device, nullptr, srq, chain, refused, refusal_of("ibv_post_srq_recv", code));
   });
   return code;
@@ -111,7 +111,7 @@ SendQueue send_queue_of(Attached& record, ibv_qp* qp) {
   // What the provider refused has been told by the hook on ibv_post_send.
   const bool by_provider = emulated && fault.kind == BatchFault::Kind::provider;
   if (by_provider && fault.index == 0) return code;
-  tell(ops->base.context, {emulated ? nullptr : ops, ops->base.handle, code}, [&](Attached& record) {
+  tell(ops->base.context, {emulated ? nullptr : ops, qps_made, code}, [&](Attached& record) {
     const Refusal refusal = refusal_of("ibv_wr_complete", code);
     return emulated ? explain_emulated_batch(record.device, *real(&ops->base), fault, refusal)
                     : explain_native_batch(record.device, send_queue_of(record, &ops->base), refusal);

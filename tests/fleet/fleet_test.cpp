@@ -286,6 +286,23 @@ TEST_F(Common, OfOneHostDoesNotDifferFromItAndRunsAProgramAsThere) {
               AllOf(HasSubstr("mr.odp"), HasSubstr("max_inline_data=512")));
 }
 
+TEST_F(Common, OpensAgainWhenIdsDifferOnlyInBytesThatAreNotText) {
+  const std::string one = real("rxe-6.1").dump() + "\n";
+  const std::string damaged =
+      replaced(one, "max_mw\"", "max_\xFE\"") + replaced(one, "max_mw\"", "max_\xFF\"");
+  EXPECT_EQ(cli({"probe", "--report", "-"}, cli({"fleet", "--common"}, damaged).out).status, 0);
+}
+
+TEST_F(Common, KeepsTheWorstFindingOfEachReasonWithNoOneHostsRemedy) {
+  Json warned = real("rxe-6.1-user", "a"), broken = real("rxe-6.1-user", "b");
+  warned["findings"][0]["remedy"] = "only for a";
+  broken["findings"][0].update({{"severity", "error"}, {"remedy", "only for b"}});
+  const Json findings = common({warned, broken})["findings"];
+  ASSERT_EQ(findings.size(), 1U);
+  EXPECT_EQ(findings[0]["severity"], "error");
+  EXPECT_THAT(findings.dump(), AllOf(HasSubstr("on b: "), Not(HasSubstr("only for"))));
+}
+
 TEST_F(Common, WhatOneReportLacksOrLeavesUnstatedIsNotClaimed) {
   Json newer = real("rxe-6.1");
   feature(newer, "uverbs.ex.cmd58") = {{"state", "supported"}};

@@ -264,6 +264,24 @@ TEST(ShimPacing, NeverPassesTheLimitByMoreThanFivePercent) {
   }
 }
 
+// The doorbell of rxe and siw is a write(), which is a cancellation point.
+TEST(ShimPacing, ACancelledThreadFinishesItsPost) {
+  if (!in_own_process()) return;
+  Pair pair({.options = {.allow = "rate_limit.pace"}});
+  pair.requester.qp.modify({.rate_limit = 100'000}, IBV_QP_RATE_LIMIT).value();
+  const auto post = [](void* given) -> void* {
+    const Pair& own = *static_cast<Pair*>(given);
+    pthread_cancel(pthread_self());
+    return own.post(IBV_WR_RDMA_WRITE, own.requester.sge(0, 8), own.responder.remote()) ? given : nullptr;
+  };
+  pthread_t thread{};
+  ASSERT_EQ(pthread_create(&thread, nullptr, post, &pair), 0);
+  void* result = nullptr;
+  pthread_join(thread, &result);
+  EXPECT_EQ(result, &pair);
+  EXPECT_EQ(pair.requester.next_completion().status, IBV_WC_SUCCESS);
+}
+
 // Run by tests/bench/pace.sh.
 TEST(ShimPacing, DISABLED_HoldsTheRateWithinFivePercent) {
   for (const std::uint32_t mbps : {1, 10, 100}) {

@@ -114,9 +114,7 @@ TEST(ReportProperties, TheCommonOnePassesNoGateThatAHostFails) {
       const Requirements requirements = any_requirements();
       if (outcome_of(common, requirements) > Outcome::fallback) continue;
       ++passed;
-      // It does not say how sure the hosts are that need no fallback.
-      const Outcome worst = requirements.certain ? Outcome::could_not_tell : Outcome::fallback;
-      for (const Report& host : hosts) RC_ASSERT(outcome_of(host, requirements) <= worst);
+      for (const Report& host : hosts) RC_ASSERT(outcome_of(host, requirements) <= Outcome::fallback);
     }
   });
   EXPECT_GT(passed, 100);

@@ -227,6 +227,9 @@ TEST(Completions, OnADeviceThatHasBeenRemovedSaySo) {
   std::filesystem::remove_all(rdmashim_context(rig.device)->device->dev_path);
   EXPECT_FAILS(rdmashim_check_completion(rig.device, IBV_WC_WR_FLUSH_ERR, nullptr, IBV_WR_SEND),
                "device_gone");
+  std::filesystem::remove_all(rig.host.sysfs() / "class/infiniband_verbs");
+  EXPECT_FAILS(rdmashim_check_completion(rig.device, IBV_WC_WR_FLUSH_ERR, nullptr, IBV_WR_SEND),
+               "request_flushed");
 }
 
 // mlx5 gives ENOMEM for all three.
@@ -250,6 +253,17 @@ TEST(FullQueue, TriedAgainStaysFullAndHidesNoOtherCause) {
   EXPECT_FAILS(post(), "queue_full");
   request.num_sge = 64;
   EXPECT_FAILS(post(), "too_many_sges");
+}
+
+// The provider's object stays, as when a new QP gets the address and the handle of the last.
+TEST(FullQueue, IsNotTakenForThatOfAQpWithOtherLimits) {
+  Rig rig(on(drivers::mlx5_roce()));
+  ibv_qp* qp = rig.qp().qp;
+  ibv_sge data = rig.sge(0, 200);
+  const ibv_send_wr request{
+      .sg_list = &data, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
+  EXPECT_FAILS(rdmashim_send_failed(rig.device, qp, 1, 256, &request, &request, ENOMEM), "queue_full");
+  EXPECT_FAILS(rdmashim_send_failed(rig.device, qp, 1, 64, &request, &request, ENOMEM), "inline_too_large");
 }
 
 TEST(Events, EachIsAnErrorOrOnlyNews) {
