@@ -146,6 +146,8 @@ class DeletedDuringATransfer : public testing::TestWithParam<bool> {};
 
 // Before 7.3 the deletion waits until the program has closed the device.
 TEST_P(DeletedDuringATransfer, TheDeviceIsGoneOrGoesOnceItIsClosed) {
+  // An old librdmacm knows only the devices that there were when it was first used.
+  if (cell().siw() && !in_own_process()) return;
   const SecondDevice second;
   const std::string signal = "/run/transferring";
   auto deletion = start_script("timeout 30 sh -c 'until rm " + signal +

@@ -116,7 +116,10 @@ TEST(ShimDevice, QueryGivesWhatLibibverbsDoesAndSaysWhichFieldsWereReported) {
       {RDMASHIM_ATTR_TSO_CAPS, "tso_caps"},       {RDMASHIM_ATTR_PACKET_PACING_CAPS, "packet_pacing_caps"},
       {RDMASHIM_ATTR_CQ_MOD_CAPS, "cq_mod_caps"}, {RDMASHIM_ATTR_MAX_DM_SIZE, "max_dm_size"}};
   for (const auto& [bit, name] : fields) {
-    EXPECT_EQ((attr.reported & bit) != 0, report_at("context").state("device_attr." + name) == "supported")
+    // rxe's provider in 28 does not ask the kernel, and its zero is true only where there is no paging.
+    const bool lost = bit == RDMASHIM_ATTR_ODP_CAPS && has_paging() && attr.odp_caps.general_caps == 0;
+    EXPECT_EQ((attr.reported & bit) != 0,
+              !lost && report_at("context").state("device_attr." + name) == "supported")
         << name;
   }
   EXPECT_EQ(attr.reported & RDMASHIM_ATTR_PACKET_PACING_CAPS, 0);

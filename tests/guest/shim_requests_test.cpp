@@ -53,8 +53,11 @@ TEST_F(ShimQueues, ASendQueueOfNoRequestsIsNamedWhereItIsRefused) {
 }
 
 TEST_F(ShimQueues, AQpTypeThatTheDeviceLacksIsUnsupported) {
-  EXPECT_TRUE(fails(pd.create_qp(small_qp(cell().siw() ? IBV_QPT_UD : IBV_QPT_XRC_SEND)),
-                    {.reason = "not_supported", .field = "qp_type"}));
+  // rxe in 5.10 creates a QP of any type that the library lets through.
+  if (cell().kernel_from(5, 11) || cell().rdma_core > 28) {
+    EXPECT_TRUE(fails(pd.create_qp(small_qp(cell().siw() ? IBV_QPT_UD : IBV_QPT_XRC_SEND)),
+                      {.reason = "not_supported", .field = "qp_type"}));
+  }
   EXPECT_TRUE(fails(pd.create_qp(small_qp(static_cast<ibv_qp_type>(77))),
                     {.reason = "value_out_of_range", .field = "qp_type", .asked = 77}));
 }

@@ -20,7 +20,8 @@ std::string drain(int fd) {
   return text;
 }
 
-[[noreturn]] void become(Command command, int out, int err) {
+// An exception would make the child run the rest of the tests.
+[[noreturn]] void become(Command command, int out, int err) noexcept {
   dup2(out, STDOUT_FILENO);
   dup2(err, STDERR_FILENO);
   for (std::string& setting : command.env) putenv(setting.data());
