@@ -32,7 +32,7 @@ compare_commands() {
   echo "commands, with $1"
   compare 'rdmashim probe' 'ucx_info -d' 3
   compare 'rdmashim probe --level kernel' 'ibv_devinfo -v' 2
-  compare 'rdmashim doctor' 'ibv_devinfo -v' 1
+  compare 'rdmashim doctor' 'ibv_devinfo -v' 2
   compare 'rdmashim check --profile rc' 'ucx_info -d' 3
 }
 
