@@ -30,7 +30,7 @@ class Trampolines<Hook, R(Args...)> {
     const auto place =
         std::ranges::find_if(originals_, [&](Function kept) { return kept == slot || kept == nullptr; });
     if (place == originals_.end()) return;
-    *place = slot;
+    if (*place == nullptr) *place = slot;  // Other threads may be calling through it.
     slot = kCopies[place - originals_.begin()];
   }
 
