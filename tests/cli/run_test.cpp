@@ -109,6 +109,15 @@ TEST(Run, EachTryAtAFullQueueIsCounted) {
               HasSubstr("1000 times in all: ibv_post_recv"));
 }
 
+TEST(Run, RetiredMaskBitsReachAKernelThatUsesThemOrTheLibraryIsNamed) {
+  Host host{.kernel = kernels::v4_1, .library = {28}, .devices = {{"mlx5_0", drivers::mlx5_roce()}}};
+  const Output passed = FakeHost(host).run(under({}, scene("retired")));
+  EXPECT_EQ(passed.status, 0) << passed.out << passed.err;
+  host.library.refuses_retired_bits = true;
+  EXPECT_THAT(FakeHost(host).run(under({}, scene("retired"))).err,
+              HasSubstr("[mask_bits_unsupported; library"));
+}
+
 TEST(Run, AThreadCanBeCancelled) {
   const Output shimmed =
       FakeHost(rxe_with(44))

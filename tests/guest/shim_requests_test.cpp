@@ -414,6 +414,17 @@ TEST_F(ShimAddress, EachNewConnectionTakesTheBestAddressOfItsMoment) {
   EXPECT_TRUE(eventually(takes_ipv4));
 }
 
+TEST_F(ShimAddress, ATimeOutNamesAPortThatHasGoneDown) {
+  const SecondDevice second;
+  ASSERT_TRUE(
+      eventually([&] { return v1::Device::open(second.name().c_str()).value().choose_port().has_value(); }));
+  const Pair pair({.device = second.name()});
+  second.take_link_down();
+  ASSERT_TRUE(eventually([&] { return pair.rig.device.query_port(1).value().state != IBV_PORT_ACTIVE; }));
+  EXPECT_TRUE(fails(pair.rig.device.check({.status = IBV_WC_RETRY_EXC_ERR}, pair.requester.qp.get()),
+                    {.reason = "peer_not_answering", .words = {"port 1 is not active"}}));
+}
+
 TEST_F(ShimAddress, ADeviceThatIsDownIsPassedOverAndListed) {
   const SecondDevice second;
   const v1::Device down = v1::Device::open(second.name().c_str()).value();

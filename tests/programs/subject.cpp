@@ -82,7 +82,7 @@ struct Stage {
     qp = must(ibv_create_qp_ex(context, &attr), "qp");
   }
 
-  void connect() {
+  void connect(int more_bits = 0) {
     ibv_qp_attr attr{.qp_state = IBV_QPS_INIT,
                      .path_mtu = IBV_MTU_1024,
                      .dest_qp_num = qp->qp_num,
@@ -98,7 +98,7 @@ struct Stage {
     attr.qp_state = IBV_QPS_RTR;
     must(ibv_modify_qp(qp, &attr,
                        IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER),
+                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | more_bits),
          "rtr");
     attr.qp_state = IBV_QPS_RTS;
     must(ibv_modify_qp(qp, &attr,
@@ -233,6 +233,12 @@ void overflow(Stage& stage) {
   std::printf("%s\n", code == EIO ? "EIO" : "another code");
 }
 
+// librdmacm passes on bits 21 to 24 from kernels that have them.
+void retired(Stage& stage) {
+  stage.create();
+  stage.connect(0xF << 21);
+}
+
 void spin(Stage& stage) {
   stage.create();
   stage.connect();
@@ -365,7 +371,8 @@ int main(int argc, char** argv) {
       {"healthy", healthy}, {"failures", failures}, {"extended", extended},
       {"batch", batch},     {"overflow", overflow}, {"capabilities", capabilities},
       {"family", family},   {"loop", loop},         {"threads", threads},
-      {"cancel", cancel},   {"spin", spin},         {"overrun", overrun},
+      {"cancel", cancel},   {"spin", spin},         {"retired", retired},
+      {"overrun", overrun},
 #ifdef WITH_RDMASHIM
       {"linked", linked},
 #endif
