@@ -15,18 +15,20 @@ struct Candidate {
 };
 
 // From sysfs, so that no context is opened for a device that is not chosen.
-Candidate ranked(ibv_device* listed, bool exactly) {
-  const KernelDevice device{.name = listed->name};
-  const bool iwarp = listed->transport_type == IBV_TRANSPORT_IWARP;
-  const std::vector<Port> ports = exactly ? read_ports(device) : read_links(device);
-  Candidate candidate{listed, -1, exactly};
-  for (const Port& port : ports) {
-    if (port.active()) candidate.rank = std::max(candidate.rank, best_possible_routability(port, iwarp));
+Candidate rank_exactly(ibv_device* device) {
+  const std::vector<Port> ports = read_ports({.name = device->name});
+  const auto port = best_port(ports, device->transport_type == IBV_TRANSPORT_IWARP);
+  if (!port) return {device, -1, true, text("{}: {}", device->name, port.error().message)};
+  return {device, routability(**port), true};
+}
+
+Candidate rank_by_links(ibv_device* device) {
+  const bool iwarp = device->transport_type == IBV_TRANSPORT_IWARP;
+  int rank = -1;
+  for (const Port& port : read_links({.name = device->name})) {
+    if (port.active()) rank = std::max(rank, best_possible_routability(port, iwarp));
   }
-  if (!exactly && candidate.rank >= 0) return candidate;
-  const auto port = best_port(ports, iwarp);
-  return {listed, port ? routability(**port) : -1, true,
-          port ? "" : text("{}: {}", device.name, port.error().message)};
+  return rank >= 0 ? Candidate{device, rank} : rank_exactly(device);
 }
 
 struct Opened {
@@ -47,13 +49,13 @@ Result<Opened> open_best() {
   }
   if (list.devices().empty()) RDMASHIM_CHECK(usable_device_names());
   std::vector<Candidate> left;
-  for (ibv_device* device : list.devices()) left.push_back(ranked(device, false));
+  for (ibv_device* device : list.devices()) left.push_back(rank_by_links(device));
   std::optional<Error> first_failure;
   std::vector<std::string> skipped;
   while (!left.empty()) {
     const auto best = std::ranges::max_element(left, {}, &Candidate::rank);
     if (!best->exact) {
-      *best = ranked(best->device, true);
+      *best = rank_exactly(best->device);
       continue;
     }
     auto context = open_context(best->device);

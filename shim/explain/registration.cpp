@@ -220,8 +220,7 @@ Fault check_pages(const Region& region) {
       {check_protection(region, space), check_file_end(region, space), check_pinnable(region, space)});
 }
 
-// A registration cache meets memlock over and over, so a fact is fetched only once those before it have
-// passed.
+// A registration cache meets memlock over and over, so that and holes are looked for before the costly facts.
 Fault check_exhaustion(Device& device, const Region& region) {
   if (Fault fault = check_memlock(device, region)) return fault;
   if (Fault fault = check_mapped(region)) return fault;
