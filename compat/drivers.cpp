@@ -1,13 +1,45 @@
 #include "compat/drivers.hpp"
 
-#include <infiniband/verbs.h>
+#include <dlfcn.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "compat/files.hpp"
+#include "compat/process.hpp"
 
 namespace rdmashim {
 namespace {
+
+constexpr std::uint64_t kDefaultSegments = 1 << 20;
+
+std::optional<std::uint64_t> module_parameter(std::string_view module, std::string_view name,
+                                              std::uint64_t most) {
+  const auto value = read_number(text("{}/module/{}/parameters/{}", sysfs_root(), module, name));
+  return value <= most ? value : std::nullopt;
+}
+
+// Each region takes a power of two of segments, and some are reserved, so none can have the whole table.
+TranslationTable mthca_table() {
+  const std::uint64_t segments =
+      module_parameter("ib_mthca", "num_mtt", INT32_MAX).value_or(kDefaultSegments);
+  const std::uint64_t log_size = module_parameter("ib_mthca", "log_mtts_per_seg", 5).value_or(3);
+  const std::uint64_t bytes = (segments << log_size) * page_size();
+  return {bytes, bytes / 2, "ib_mthca.num_mtt", segments};
+}
+
+// The upstream driver sizes it for twice the memory. Vendor builds have a parameter instead.
+TranslationTable mlx4_table() {
+  const std::uint64_t log_size = module_parameter("mlx4_core", "log_mtts_per_seg", 7).value_or(0);
+  const std::uint64_t log_count = module_parameter("mlx4_core", "log_num_mtt", 31).value_or(0);
+  const std::uint64_t for_memory =
+      std::min(2 * physical_memory() / page_size(), std::uint64_t{1} << 31) >> log_size;
+  const std::uint64_t segments =
+      log_count != 0 ? std::uint64_t{1} << log_count : std::bit_ceil(std::max(kDefaultSegments, for_memory));
+  const std::uint64_t bytes = (segments << log_size) * page_size();
+  if (log_count != 0) return {bytes, bytes / 2, "mlx4_core.log_num_mtt", log_count};
+  return {bytes, bytes / 2, "mlx4_core.log_mtts_per_seg", log_size};
+}
 
 // iWARP connections take their parameters from the connection manager, not from modify_qp.
 constexpr std::uint32_t kAllButStateAndAccess = ~std::uint32_t{IBV_QP_STATE | IBV_QP_ACCESS_FLAGS};
@@ -18,10 +50,10 @@ constexpr Driver kUnknown{0, "unknown", "", ""};
 constexpr Driver kDrivers[] = {
   {.id = 1, .name = "mlx5", .bus_drivers = "mlx5_core mlx5_core.sf", .relaxes_ordering = true,
    .provider_adds_caps = true},
-  {.id = 2, .name = "mlx4", .bus_drivers = "mlx4_core", .provider_adds_caps = true},
+  {.id = 2, .name = "mlx4", .bus_drivers = "mlx4_core", .translation_table = mlx4_table, .provider_adds_caps = true},
   {.id = 3, .name = "cxgb3", .bus_drivers = "cxgb3", .ignores_on_iwarp = kAllButStateAndAccess},
   {.id = 4, .name = "cxgb4", .bus_drivers = "cxgb4", .ignores_on_iwarp = kAllButStateAndAccess},
-  {.id = 5, .name = "mthca", .bus_drivers = "ib_mthca"},
+  {.id = 5, .name = "mthca", .bus_drivers = "ib_mthca", .translation_table = mthca_table},
   {.id = 6, .name = "bnxt_re", .bus_drivers = "bnxt_en", .relaxes_ordering = true, .provider_adds_caps = true},
   {.id = 7, .name = "ocrdma", .bus_drivers = "be2net"},
   {.id = 8, .name = "nes", .bus_drivers = "iw_nes", .ignores_on_iwarp = kAllButStateAndAccess},
@@ -31,13 +63,20 @@ constexpr Driver kDrivers[] = {
   {.id = 11, .name = "qedr", .bus_drivers = "qede"},
   {.id = 12, .name = "hns", .bus_drivers = "hns3 hns_roce"},
   {.id = 13, .name = "usnic", .bus_drivers = "enic"},
-  {.id = 14, .name = "rxe", .bus_drivers = "", .ignores_raw_packet = true, .misplaces_paged_data = true,
-   .in_software = true},
-  {.id = 15, .name = "hfi1", .bus_drivers = "hfi1", .provider = "hfi1verbs"},
-  {.id = 16, .name = "qib", .bus_drivers = "ib_qib", .provider = "ipathverbs"},
+  {.id = 14, .name = "rxe", .bus_drivers = "", .in_software = true,
+   .suspicions = kPollOverrun | kListLength | kOdpOffset,
+   .unusable_qp_types = 1U << IBV_QPT_RAW_PACKET | 1U << IBV_QPT_XRC_SEND, .safe_inline_data = 400,
+   .read_depth_must_not_rise = true, .endless_rnr_locks_up = true,
+   .drains_send_queue = true, .needs_inline_flag = true, .silent_on_access_error = true,
+   .flushes_faulty_request = true, .busy_region_errno = EINVAL},
+  {.id = 15, .name = "hfi1", .bus_drivers = "hfi1", .provider = "hfi1verbs", .drains_send_queue = true},
+  {.id = 16, .name = "qib", .bus_drivers = "ib_qib", .provider = "ipathverbs", .drains_send_queue = true},
   {.id = 17, .name = "efa", .bus_drivers = "efa"},
-  {.id = 18, .name = "siw", .bus_drivers = "", .ignores_on_iwarp = kAllButStateAndAccess, .ignores_iova = true, .memlock_binds_root = true,
-   .in_software = true},
+  {.id = 18, .name = "siw", .bus_drivers = "", .in_software = true, .suspicions = kIovaIgnored | kHiddenRefusal,
+   .needs_send_queue = true, .safe_inline_data = 80, .ignores_on_iwarp = kAllButStateAndAccess,
+   .drains_send_queue = true,
+   .lacks_operations = IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_LOCAL_INV,
+   .doorbell_loses_errno = true, .memlock_binds_root = true},
   {.id = 19, .name = "erdma", .bus_drivers = "erdma"},
   {.id = 20, .name = "mana", .bus_drivers = "mana"},
   {.id = 21, .name = "ionic", .bus_drivers = "ionic"},
@@ -69,6 +108,16 @@ const Driver& identify_driver(const KernelDevice& device, std::optional<int> id)
   if (by_bus.known()) return by_bus;
   // Kernels that give no id cannot rename devices either.
   return driver_where([&](const Driver& driver) { return device.name.starts_with(driver.name); });
+}
+
+const Driver& identify_driver(const ibv_context& context) {
+  // Every provider fills this slot, and nothing hooks it.
+  Dl_info provider{};
+  dladdr(reinterpret_cast<void*>(context.ops._compat_alloc_pd), &provider);
+  // A plug-in is "librxe-rdmav34.so", and a provider with calls of its own may be loaded as "libmlx5.so.1".
+  const std::string_view file = base_name(provider.dli_fname != nullptr ? provider.dli_fname : "");
+  const std::string_view stem = file.starts_with("lib") ? file.substr(3, file.find_first_of("-.") - 3) : "";
+  return driver_where([&](const Driver& driver) { return driver.provider == stem; });
 }
 
 }  // namespace rdmashim

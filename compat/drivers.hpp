@@ -1,6 +1,8 @@
-// What is known of each driver and cannot be seen from outside: mostly what it accepts and then ignores.
-// A row never makes a feature "supported" or "unsupported" against what a probe saw.
+// What is known of each driver and its provider, and cannot be read from the device. drivers.cpp has one row
+// for each driver, and no other code tests a driver's name. A row never overrules what a probe saw.
 #pragma once
+
+#include <infiniband/verbs.h>
 
 #include <cstdint>
 #include <optional>
@@ -10,30 +12,76 @@
 
 namespace rdmashim {
 
+// Faults that give a success status and a wrong result. Some releases have them and others do not, so a row
+// only raises the suspicion. The trials in probes/faults.hpp settle it.
+enum Suspicion : std::uint8_t {
+  kPollOverrun = 1 << 0,    // ibv_end_poll on a drained CQ steps past the producer
+  kListLength = 1 << 1,     // ibv_wr_set_sge_list and ibv_wr_set_inline_data_list send the wrong length
+  kOdpOffset = 1 << 2,      // data lands at the start of an on-demand page
+  kIovaIgnored = 1 << 3,    // an MR answers to its virtual address, and not to its iova
+  kHiddenRefusal = 1 << 4,  // ibv_post_send returns 0 for a chain that it posted only in part
+};
+
+// The adapter's table of page addresses, on the drivers whose table has a fixed size.
+struct TranslationTable {
+  std::uint64_t bytes;
+  std::uint64_t largest_region;
+  std::string_view parameter;  // the module parameter that enlarges it
+  std::uint64_t parameter_value;
+};
+
 struct Driver {
   int id;  // enum rdma_driver_id
   std::string_view name;
   std::string_view bus_drivers;  // what the device/driver link may name
   std::string_view provider = name;
 
+  // It has no adapter: it pins no queues, and loopback traffic stays inside the kernel.
+  bool in_software = false;
+  unsigned suspicions = 0;  // enum Suspicion
+
+  // Creating QPs.
+  std::uint32_t unusable_qp_types =
+      0;                          // 1 << ibv_qp_type; some releases create these, and none can drive them
+  bool needs_send_queue = false;  // max_send_wr may not be 0
+  // Set where the clean-up after a failed creation can corrupt a kernel that lacks the QP CREATE ioctl: the
+  // max_inline_data that every such kernel takes.
+  std::uint32_t safe_inline_data = 0;
+
+  // Modifying QPs.
   std::uint32_t ignores_on_iwarp = 0;  // attr_mask bits
   std::uint32_t ignores_on_roce = 0;
-  bool ignores_iova = false;
-  bool ignores_raw_packet = false;    // some kernels create such a QP, and none can drive it
-  bool misplaces_paged_data = false;  // on some kernels, in on-demand regions
+  bool read_depth_must_not_rise =
+      false;                          // raising max_dest_rd_atomic, even after RESET, corrupts some kernels
+  bool endless_rnr_locks_up = false;  // rnr_retry 7 can lock up a CPU on some kernels
+
+  // Posting.
+  bool drains_send_queue = false;  // the kernel frees SQ slots, whether or not the CQ is polled
+  bool needs_inline_flag = false;  // ibv_wr_* goes by IBV_SEND_INLINE, and not by the setter that was called
+  std::uint64_t lacks_operations = 0;   // send_ops_flags that it refuses whatever the device advertises
+  bool doorbell_loses_errno = false;    // a post to a QP that is not connected gives a bare -1
+  bool silent_on_access_error = false;  // on some kernels a refused rkey times out at the requester
+  bool flushes_faulty_request = false;  // on some kernels a WR with a bad lkey completes as flushed
+
+  // Memory.
   bool relaxes_ordering = false;
   bool memlock_binds_root = false;  // on some kernels it does its own accounting, with no exemption
+  int busy_region_errno = EBUSY;    // from ibv_dereg_mr, while a window is bound
+  TranslationTable (*translation_table)() = nullptr;
+
   bool provider_adds_caps = false;  // tso_caps, packet_pacing_caps, pci_atomic_caps
-  // These pin no queues. On kernels without the QP CREATE ioctl, their clean-up after a failed creation of a
-  // QP can corrupt the kernel.
-  bool in_software = false;
 
   bool known() const { return id != 0; }
+  bool suspects(Suspicion fault) const { return (suspicions & fault) != 0; }
+  bool cannot_drive(ibv_qp_type type) const { return type < 32 && (unusable_qp_types >> type & 1) != 0; }
 };
 
 const Driver& driver_named(std::string_view name);
 
 // By the id that the kernel gave, and on kernels that give none by what sysfs shows.
 const Driver& identify_driver(const KernelDevice& device, std::optional<int> id);
+
+// By the file that the context's provider was loaded from. It makes no system call.
+const Driver& identify_driver(const ibv_context& context);
 
 }  // namespace rdmashim

@@ -9,6 +9,7 @@
 #include <array>
 
 #include "compat/files.hpp"
+#include "compat/handles.hpp"
 
 namespace rdmashim {
 namespace {
@@ -47,5 +48,7 @@ std::uint64_t pinned_bytes() {
   }
   return 0;
 }
+
+std::uint64_t physical_memory() { return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * page_size(); }
 
 }  // namespace rdmashim

@@ -18,4 +18,6 @@ Memlock read_memlock();
 // What the kernel has charged against the limit (VmPin). A page that is registered twice counts twice.
 std::uint64_t pinned_bytes();
 
+std::uint64_t physical_memory();
+
 }  // namespace rdmashim

@@ -123,7 +123,7 @@ std::vector<Limit> device_limits(Session& session) {
 }
 
 bool may_fail_qp_creation(Session& session) {
-  return !session.driver().in_software ||
+  return session.driver().safe_inline_data == 0 ||
          session.verdict("uverbs.ioctl.qp.qp_create").state == State::supported;
 }
 

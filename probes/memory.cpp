@@ -65,7 +65,7 @@ Result<Verdict> probes::mr_iova(Session& session, const FeatureRow&) {
     const std::uint64_t elsewhere = 16 * page_size();
     return own(verbs().reg_mr_iova(like->pd, like->addr, like->length, elsewhere, IBV_ACCESS_LOCAL_WRITE));
   }));
-  if (verdict.state != State::supported || !session.driver().ignores_iova) return verdict;
+  if (verdict.state != State::supported || !session.driver().suspects(kIovaIgnored)) return verdict;
   return ignored(Layer::driver, "this driver accepts an iova, and goes on using the virtual address");
 }
 

@@ -18,7 +18,7 @@ Verdict usable_verdict(const DeviceReport& device, std::string_view id, Verdict 
   if (own.state != State::supported || !is_paging(id)) return own;
   const Verdict* seen = find_verdict(device, "op.odp_write");
   if (seen != nullptr && seen->state == State::ignored) return *seen;
-  if ((seen != nullptr && conclusive(seen->state)) || !driver_named(device.driver).misplaces_paged_data)
+  if ((seen != nullptr && conclusive(seen->state)) || !driver_named(device.driver).suspects(kOdpOffset))
     return own;
   own.evidence =
       text("a region registers, but some kernels' {} misplaces its data, which `--level traffic` shows",

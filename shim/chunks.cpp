@@ -15,9 +15,10 @@ struct Chunks : rdmashim_chunks {
 
 std::uint64_t largest_region(Device& device) {
   const std::uint64_t stated = device.attrs().orig_attr.max_mr_size;
-  const auto table = translation_table(device.driver());
+  const auto table = device.driver().translation_table;
   // A region of exactly the table's largest size fails on some adapters, so stay a power of two below it.
-  return std::min(stated != 0 ? stated : UINT64_MAX, table ? table->largest_region / 2 : UINT64_MAX);
+  return std::min(stated != 0 ? stated : UINT64_MAX,
+                  table != nullptr ? table().largest_region / 2 : UINT64_MAX);
 }
 
 // Chunks end at page boundaries, so that no page is pinned twice.

@@ -51,7 +51,12 @@ Verdict Device::probed_verdict(Feature feature) {
 }
 
 const Driver& Device::driver() {
-  return *ask([](Session& session) { return &session.driver(); });
+  const Driver* known = driver_.load(std::memory_order_relaxed);
+  if (known != nullptr) return *known;
+  known = &identify_driver(*context_);
+  if (!known->known()) known = ask([](Session& session) { return &session.driver(); });
+  if (known->known()) driver_.store(known, std::memory_order_relaxed);
+  return *known;
 }
 
 bool Device::may_fail_qp_creation() { return ask(rdmashim::may_fail_qp_creation); }

@@ -111,6 +111,7 @@ class Device {
   Log log_;
   std::optional<std::string> skipped_;
 
+  std::atomic<const Driver*> driver_ = nullptr;
   std::mutex facts_mutex_;
   std::unique_ptr<Session> session_;
   std::optional<ibv_device_attr_ex> attrs_;

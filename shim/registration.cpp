@@ -130,7 +130,7 @@ Result<Owned<ibv_mr>> register_region(Device& device, const Region& region) {
   if (region.has_iova && device.policy().withholds("mr.iova")) {
     return without_iova(device, region, Device::withheld("ibv_reg_mr_iova"));
   }
-  if (moves_address(region) && device.is_iwarp() && device.driver().ignores_iova) {
+  if (moves_address(region) && device.driver().suspects(kIovaIgnored)) {
     RDMASHIM_CHECK(
         device.false_success(Error("iova_ignored")
                                  .from({"ibv_reg_mr_iova", 0, {}})

@@ -53,9 +53,7 @@ Fault find_cause(Device& device, const Refusal& refusal) {
   const auto* holder = std::ranges::find(kHolders, refusal.call, &Holder::call);
   if (refusal.code == EBUSY && holder != std::end(kHolders))
     return Error("object_in_use", std::string(holder->held_by));
-  // rxe's code for a region that a window holds, on kernels that refuse it at all.
-  if (refusal.code == EINVAL && std::string_view(refusal.call) == "ibv_dereg_mr" &&
-      device.driver().name == "rxe")
+  if (std::string_view(refusal.call) == "ibv_dereg_mr" && refusal.code == device.driver().busy_region_errno)
     return Error("object_in_use", std::string(holder->held_by)).inferred();
   const bool pins_queues = (refusal.code == ENOMEM || refusal.code == EPERM) && !device.driver().in_software;
   return pins_queues ? check_queue_memory(refusal) : std::nullopt;

@@ -99,7 +99,8 @@ void add_connection(Error& error, int status, int opcode, const CompletionFacts&
   }
 }
 
-void add_access(Error& error, int status, int opcode, bool iwarp) {
+void add_access(Error& error, int status, int opcode, const CompletionFacts& facts) {
+  const bool iwarp = facts.iwarp;
   const bool denied =
       status == IBV_WC_LOC_PROT_ERR || status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_REM_ACCESS_ERR;
   if (denied && iwarp && opcode == RDMASHIM_OPCODE_UNKNOWN)
@@ -117,9 +118,10 @@ void add_access(Error& error, int status, int opcode, bool iwarp) {
   if ((status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR) && !remote_flag(opcode).empty()) {
     error.message += text("; the peer's region and its QP both need {}", remote_flag(opcode));
   }
-  if (status == IBV_WC_RETRY_EXC_ERR && !remote_flag(opcode).empty()) {
-    error.remedy +=
-        text(". Older rxe is also silent when it refuses an rkey, a range or {}", remote_flag(opcode));
+  if (status == IBV_WC_RETRY_EXC_ERR && facts.driver->silent_on_access_error &&
+      !remote_flag(opcode).empty()) {
+    error.remedy += text(". Older {} is also silent when it refuses an rkey, a range or {}",
+                         facts.driver->name, remote_flag(opcode));
   }
 }
 
@@ -152,7 +154,8 @@ void add_length(Error& error, int status, int opcode, const CompletionFacts& fac
 std::span<const WcStatusRow> wc_statuses() { return kStatuses; }
 
 CompletionFacts completion_facts(Device& device, ibv_wc_status status, ibv_qp* qp) {
-  CompletionFacts facts{.iwarp = device.is_iwarp(), .device_gone = device.is_removed()};
+  CompletionFacts facts{
+      .driver = &device.driver(), .iwarp = device.is_iwarp(), .device_gone = device.is_removed()};
   // Flushed requests come by the queueful, and no other fact adds to them.
   if (facts.device_gone || qp == nullptr || status == IBV_WC_WR_FLUSH_ERR) return facts;
   facts.type = qp->qp_type;
@@ -171,10 +174,12 @@ Error explain_completion(int status, int opcode, const CompletionFacts& facts) {
                       : Error("unexplained", text("{} is not a status that this release knows", status));
   add_length(error, status, opcode, facts);
   if (facts.attr && facts.type != IBV_QPT_UD) add_connection(error, status, opcode, facts, *facts.attr);
-  add_access(error, status, opcode, facts.iwarp);
-  if (status == IBV_WC_WR_FLUSH_ERR && opcode != RDMASHIM_OPCODE_RECV) {
+  add_access(error, status, opcode, facts);
+  if (status == IBV_WC_WR_FLUSH_ERR && opcode != RDMASHIM_OPCODE_RECV &&
+      facts.driver->flushes_faulty_request) {
     error.remedy +=
-        ". If this is the first, check its own lkey and range: newer rxe flushes the faulty request too";
+        text(". If this is the first, check its own lkey and range: newer {} flushes the faulty request too",
+             facts.driver->name);
   }
   if (facts.device_gone) error = Error("device_gone", "the device has been removed");
   error.call = opcode == RDMASHIM_OPCODE_UNKNOWN ? "completion" : "completion of " + opcode_name(opcode);

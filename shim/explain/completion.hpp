@@ -6,6 +6,7 @@
 namespace rdmashim {
 
 struct CompletionFacts {
+  const Driver* driver = &driver_named("");
   bool iwarp = false;
   std::optional<ibv_qp_type> type;
   std::uint32_t qp_number = 0;

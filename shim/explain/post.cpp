@@ -154,9 +154,9 @@ Error otherwise(Device& device, ibv_qp* qp, ibv_qp_state earliest, const Refusal
                 std::string_view ruled_out) {
   Error common = explain_common(device, refusal, ruled_out);
   if (qp == nullptr || common.reason != "unexplained") return common;
-  // siw's provider loses the code. Its doorbell fails only when the connection is not there, or has just
-  // broken.
-  if (device.is_iwarp() && earliest == IBV_QPS_RTS && (refusal.code == ENOTCONN || refusal.code == 0))
+  // A doorbell that loses its code fails only when the connection is not there, or has just broken.
+  if (earliest == IBV_QPS_RTS &&
+      (refusal.code == ENOTCONN || (refusal.code == 0 && device.driver().doorbell_loses_errno)))
     return Error("wrong_qp_state", "the QP is not connected").from(refusal).inferred(refusal.code == 0);
   return check_state(device, qp, earliest).value_or(common).from(refusal);
 }

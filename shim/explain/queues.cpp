@@ -64,8 +64,7 @@ Fault check_inline(Device& device, const ibv_qp_init_attr_ex& request) {
   const std::uint32_t asked = request.cap.max_inline_data;
   if (asked == 0 || (request.comp_mask & IBV_QP_INIT_ATTR_PD) == 0) return std::nullopt;
   if (!device.may_fail_qp_creation()) {
-    // Old rxe takes 400 bytes, and siw 80.
-    if (asked <= (device.is_iwarp() ? 80 : 400)) return std::nullopt;
+    if (asked <= device.driver().safe_inline_data) return std::nullopt;
     return Error(
                "inline_too_large",
                text("cap.max_inline_data is {}, and on this kernel it is not safe to find the limit by trial",
@@ -175,8 +174,7 @@ Error explain_qp(Device& device, const ibv_qp_init_attr_ex& request, const Refus
   if (fault) return std::move(*fault).from(refusal);
   const auto type = feature_of(request.qp_type);
   if (type && is_lack_of(device, *type, refusal)) return explain_lack(device, *type, refusal, "qp_type");
-  // Most drivers allow a QP that only receives. siw does not.
-  if (request.cap.max_send_wr == 0 && refusal.code == EINVAL && device.is_iwarp()) {
+  if (request.cap.max_send_wr == 0 && refusal.code == EINVAL && device.driver().needs_send_queue) {
     return Error("value_out_of_range", "cap.max_send_wr is 0, and this driver needs a send queue")
         .from(refusal)
         .in("cap.max_send_wr", 0, 1)

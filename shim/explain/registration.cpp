@@ -7,7 +7,6 @@
 #include "compat/files.hpp"
 #include "compat/newer_verbs.hpp"
 #include "compat/process.hpp"
-#include "probes/registrable.hpp"
 
 namespace rdmashim {
 namespace {
@@ -138,7 +137,7 @@ Fault check_memlock(Device& device, const Region& region) {
   std::string message = text("the region needs {} pinned, {} is pinned already, and the memlock limit is {}",
                              byte_count(needed), byte_count(pinned), byte_count(*memlock.soft));
   if (memlock.has_capability) {
-    message += memlock.exempt ? "; on older kernels siw makes no exception for CAP_IPC_LOCK"
+    message += memlock.exempt ? "; on older kernels this driver makes no exception for CAP_IPC_LOCK"
                               : "; CAP_IPC_LOCK does not count inside a user namespace";
   }
   Error error = Error("memlock_exceeded", message)
@@ -191,10 +190,9 @@ Fault check_size(Device& device, const Region& region) {
 // Other processes share the table, so what is left of it cannot be seen.
 Fault check_table(Device& device, const Region& region) {
   const std::uint64_t needed = bytes_pinned_by(region);
-  const auto known = translation_table(device.driver());
-  if (!known || (needed < known->largest_region && pinned_bytes() + needed < known->bytes))
-    return std::nullopt;
-  const TranslationTable& table = *known;
+  if (device.driver().translation_table == nullptr) return std::nullopt;
+  const TranslationTable table = device.driver().translation_table();
+  if (needed < table.largest_region && pinned_bytes() + needed < table.bytes) return std::nullopt;
   return Error("translation_table_full", text("the adapter's translation table covers {} ({} is {}), one "
                                               "region can take less than {} of it, and this "
                                               "one is {}; memlock is not the cause",
