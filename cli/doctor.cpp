@@ -6,6 +6,7 @@
 #include "cli/format_table.hpp"
 #include "cli/output.hpp"
 #include "probes/report_json.hpp"
+#include "probes/report_lookup.hpp"
 
 namespace rdmashim::cli {
 namespace {
@@ -20,7 +21,7 @@ Exit outcome(const Report& report) {
   Exit status = Exit::yes;
   for (const Finding& finding : all_findings(report)) {
     if (finding.severity != Severity::error) continue;
-    if (finding.error.reason != "probe_timeout") return Exit::no;
+    if (!stopped_the_probe(finding)) return Exit::no;
     status = Exit::could_not_tell;
   }
   return status;
@@ -29,8 +30,8 @@ Exit outcome(const Report& report) {
 Result<Exit> run_doctor(const DoctorArguments& arguments) {
   RDMASHIM_TRY(format, choose("format", arguments.format, {"text", "json"}));
   RDMASHIM_TRY(timeout, parse_seconds("--timeout", arguments.timeout));
-  // A context is as deep as it goes: it creates no object and sends nothing.
-  RDMASHIM_TRY(report, probe_host({Level::context, arguments.devices, timeout, Questions::none()}));
+  // It creates no object, but for the loopback trials on a software device.
+  RDMASHIM_TRY(report, probe_host({Level::context, arguments.devices, timeout, Questions::only_faults()}));
 
   const Destination output;
   const std::vector<Finding> findings = all_findings(report);

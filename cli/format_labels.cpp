@@ -8,6 +8,8 @@
 namespace rdmashim::cli {
 namespace {
 
+// Without it, a feature that could not be probed would look like one that the host lacks.
+constexpr std::string_view kIncomplete = "could_not_tell";
 constexpr std::size_t kLongestLabel = 63;
 constexpr std::size_t kLargestFeatureFile = std::size_t{64} << 10;
 
@@ -40,7 +42,7 @@ std::vector<std::string_view> supported_ids(const DeviceReport* device) {
     if (condition.find(*device).state == State::supported) ids.push_back(condition.id);
   }
   for (const auto& [id, verdict] : device->features) {
-    if (usable_verdict(*device, id, verdict).state == State::supported && is_plain_id(id)) ids.push_back(id);
+    if (verdict.state == State::supported && is_plain_id(id)) ids.push_back(id);
   }
   return ids;
 }
@@ -71,6 +73,7 @@ class FeatureFile {
 std::string to_nfd(const Report& report) {
   const DeviceReport* device = most_capable(report);
   FeatureFile file;
+  if (const auto trouble = why_incomplete(report)) file.add(kIncomplete, trouble->reason->id);
   file.add("devices", std::to_string(report.devices.size()));
   for (const Limit& limit : report.host.limits) file.add(as_applied(limit, device));
   if (device == nullptr) return file.done();
@@ -82,7 +85,7 @@ std::string to_nfd(const Report& report) {
 }
 
 std::string to_slurm(const Report& report) {
-  std::string lines;
+  std::string lines = why_incomplete(report) ? text("{}\n", kIncomplete) : "";
   for (const std::string_view id : supported_ids(most_capable(report))) lines.append(id) += '\n';
   return lines;
 }

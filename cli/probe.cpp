@@ -8,6 +8,8 @@
 #include "cli/output.hpp"
 #include "cli/report_source.hpp"
 #include "probes/report_json.hpp"
+#include "probes/report_lookup.hpp"
+#include "shim/log.hpp"
 
 namespace rdmashim::cli {
 namespace {
@@ -23,6 +25,7 @@ struct ProbeArguments {
 struct ReportFormat {
   std::string_view name;
   std::string (*write)(const Report& report, const ProbeArguments& arguments);
+  bool lists_only_support = false;  // it has no way to show a verdict of "could not tell"
 };
 
 // clang-format off
@@ -32,8 +35,8 @@ constexpr ReportFormat kFormats[] = {
   {"json", [](const Report& report, const ProbeArguments& given) {
      return to_json(report, given.indent || given.output.is_terminal()); }},
   {"prometheus", [](const Report& report, const ProbeArguments&) { return to_prometheus(report); }},
-  {"nfd", [](const Report& report, const ProbeArguments&) { return to_nfd(report); }},
-  {"slurm", [](const Report& report, const ProbeArguments&) { return to_slurm(report); }},
+  {"nfd", [](const Report& report, const ProbeArguments&) { return to_nfd(report); }, true},
+  {"slurm", [](const Report& report, const ProbeArguments&) { return to_slurm(report); }, true},
 };
 // clang-format on
 
@@ -43,7 +46,10 @@ Result<Exit> run_probe(const ProbeArguments& arguments) {
   RDMASHIM_TRY(format, choose("format", arguments.format, names));
   RDMASHIM_TRY(report, arguments.source.get(probe_host));
   RDMASHIM_CHECK(arguments.output.write(kFormats[format].write(report, arguments)));
-  return Exit::yes;
+  const auto trouble = kFormats[format].lists_only_support ? why_incomplete(report) : std::nullopt;
+  if (!trouble) return Exit::yes;
+  write_to_stderr(text("the labels are incomplete: {}", trouble->describe()));
+  return Exit::could_not_tell;
 }
 
 const Registration kProbe("probe", "Report what works on each device of this host", []() -> Command {

@@ -8,6 +8,7 @@
 #include "cli/command.hpp"
 #include "cli/executable.hpp"
 #include "compat/files.hpp"
+#include "probes/report_lookup.hpp"
 #include "probes/report_reader.hpp"
 #include "shim/log.hpp"
 #include "shim/policy.hpp"
@@ -56,6 +57,11 @@ Result<> add_preload() {
                   .fix("install rdmashim whole: the program and its libraries"));
 }
 
+void warn_of_gaps(const std::string& report, const std::string& cause) {
+  write_to_stderr(printable(text(
+      "{} could not tell all that its host lacks, so the program may get more here: {}", report, cause)));
+}
+
 Result<> set_policy(const RunArguments& arguments) {
   const std::string allow = join(arguments.allow, ",");
   const std::string forbid = join(arguments.forbid, ",");
@@ -68,6 +74,11 @@ Result<> set_policy(const RunArguments& arguments) {
   if (arguments.as.empty()) return {};
   RDMASHIM_TRY(report, read_report(arguments.as));
   RDMASHIM_TRY(poorer, PoorerHost::from(report));
+  if (const auto trouble = why_incomplete(report)) {
+    warn_of_gaps(arguments.as, trouble->message);
+  } else if (report.level < Level::objects) {
+    warn_of_gaps(arguments.as, text("it was probed only to the level {}", name(report.level)));
+  }
   append("RDMASHIM_WITHOUT", poorer.without, ',');
   append("RDMASHIM_LIMITS", poorer.limits, ',');
   poorer.lower_memlock();

@@ -76,18 +76,6 @@ void preload_provider(const Driver& driver) {
   }
 }
 
-ProviderFaults known_faults(const ibv_context& context) {
-  // Every provider fills this slot, and nothing hooks it.
-  Dl_info provider{};
-  dladdr(reinterpret_cast<void*>(context.ops._compat_alloc_pd), &provider);
-  const std::string_view file = base_name(provider.dli_fname != nullptr ? provider.dli_fname : "");
-  const bool rxe = file.starts_with("librxe-rdmav");
-  // The first is mended in 63, and the second by 59.
-  return {.miscounts_lists = rxe && verbs().alloc_buf.raw() == nullptr,
-          .overruns_cq = rxe && verbs().alloc_dmah.raw() == nullptr,
-          .hides_refusals = file.starts_with("libsiw-rdmav")};
-}
-
 Error why_no_provider(const KernelDevice& device, const Driver& driver) {
   if (!driver.known())
     return {"no_provider", "no provider of libibverbs takes this device, and its driver is not a known one"};

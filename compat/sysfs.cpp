@@ -95,6 +95,11 @@ bool KernelDevice::is_gone() const {
   return !shown && (shown.error().code == ENOENT || shown.error().code == ENODEV);
 }
 
+std::optional<std::string> KernelDevice::new_name() const {
+  const std::string now = node.empty() ? name : read_file(verbs_class() + node + "/ibdev").value_or(name);
+  return now != name ? std::optional(now) : std::nullopt;
+}
+
 std::optional<std::uint64_t> KernelDevice::driver_abi() const {
   return read_number(verbs_class() + node + "/abi_version");
 }

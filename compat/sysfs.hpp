@@ -21,6 +21,8 @@ struct KernelDevice {
   bool is_iwarp() const;
   // Also while the kernel waits for the last descriptor to close before it removes the device.
   bool is_gone() const;
+  // Set when the device behind the node is no longer called `name`.
+  std::optional<std::string> new_name() const;
   // The version of what the driver and its provider say to each other.
   std::optional<std::uint64_t> driver_abi() const;
 

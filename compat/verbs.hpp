@@ -71,9 +71,6 @@ struct Verbs {
   NativeCall<decltype(_ibv_query_gid_table)> query_gid_table{library, "_ibv_query_gid_table", "IBVERBS_1.11"};
   NativeCall<int(ibv_qp*, void*, void*)> qp_attach_comp_cntr{library, "ibv_qp_attach_comp_cntr",
                                                              "IBVERBS_1.18"};
-  // Never called. They are the marks of releases 59 and 64.
-  NativeCall<void*()> alloc_dmah{library, "ibv_alloc_dmah", "IBVERBS_1.15"};
-  NativeCall<void*()> alloc_buf{library, "ibv_alloc_buf", "IBVERBS_1.17"};
 };
 
 #undef RDMASHIM_VERB

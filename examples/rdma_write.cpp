@@ -27,7 +27,10 @@ bool transfer(const char* name) {
   std::vector<std::uint8_t> target(source.size());
   std::iota(source.begin(), source.end(), 1);
 
-  const auto device = rdmashim::Device::open(name).value();
+  // This program polls for all that it posts, so emulated batches serve it on any adapter.
+  rdmashim_options options{};
+  options.allow = "wr_api.emulate";
+  const auto device = rdmashim::Device::open(name, options).value();
   const auto pd = device.alloc_pd().value();
   const auto from = pd.reg_mr(source.data(), source.size(), 0).value();
   const auto to =

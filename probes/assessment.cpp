@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "probes/faults.hpp"
+
 namespace rdmashim {
 namespace {
 
@@ -54,13 +56,15 @@ class Judge {
   Judgement operator()(Feature feature) const {
     const Verdict* own = find_verdict(*device_, feature->id);
     if (own == nullptr) return not_reported();
-    Verdict verdict = usable_verdict(*device_, feature->id, *own);
+    Verdict verdict = *own;
     // What is only inferred at one level is often seen at the next.
     const Level surest = std::max(Requirement{.subject = feature}.level(), Level::objects);
     if (requirements_.certain && verdict.likely && report_.level < surest) verdict.needs_level = surest;
     Judgement line = judge(verdict);
-    if (line.outcome == Outcome::unmet && verdict.state == State::unsupported &&
-        verdict.elsewhere != State::ignored)
+    if (verdict.reason == Reason("feature_faulty") && fault_of(feature) != nullptr)
+      line.remedy = fault_of(feature)->upgrade;
+    if (takes_fallback(feature->id, verdict) && verdict.elsewhere != State::ignored &&
+        (line.outcome == Outcome::unmet || !conclusive(verdict.state)))
       try_fallbacks(feature, line);
     const bool in_doubt =
         !conclusive(verdict.elsewhere) || (requirements_.certain && verdict.likely_elsewhere);
@@ -139,7 +143,8 @@ class Judge {
       line.outcome = Outcome::met;
     } else {
       line.outcome = Outcome::unmet;
-      if (verdict.state == State::ignored) line.evidence = "ignored: " + line.evidence;
+      if (verdict.state == State::ignored)
+        line.evidence = (is_unsafe(verdict) ? "faulty: " : "ignored: ") + line.evidence;
       if (line.remedy.empty()) line.remedy = upgrade(verdict.refused_by);
     }
     return line;
@@ -150,7 +155,7 @@ class Judge {
     for (const std::string_view id : fallbacks_for(feature->id)) {
       const Fallback fallback = Fallback::find(id).value_or(kPartialFallback);
       if (fallback == kPartialFallback || requirements_.forbidden[fallback.index()]) continue;
-      if (requirements_.permits(fallback)) {
+      if (requirements_.permits(fallback, driver_named(device_->driver))) {
         line = {Outcome::fallback, std::string(fallback->effect), "", line.refused_by, line.likely,
                 fallback->id};
         return;
@@ -227,8 +232,6 @@ Result<Report> probe_for(const Requirements& requirements, ProbeOptions options)
     options.questions.limits |= std::holds_alternative<Bound>(line.subject) && line.needs_device();
     const auto* feature = std::get_if<Feature>(&line.subject);
     if (feature != nullptr) options.questions.features.set(feature->index());
-    if (feature != nullptr && is_paging((*feature)->id))
-      options.questions.features.set(Feature("op.odp_write").index());
   }
   while (true) {
     RDMASHIM_TRY(report, probe_host(options));

@@ -35,8 +35,9 @@ Probe qp_type, qp_xrc, qp_wr_api, qp_ece;              // queues.cpp
 Probe cq_extended, cq_timestamp, cq_moderation, cq_resize, srq_basic;
 Probe mr_basic, mr_odp, mr_implicit_odp, mr_rereg, mr_iova, mr_dmabuf;  // memory.cpp
 Probe mr_relaxed_ordering, mr_advise, mw_type, dm_alloc;
-Probe op_transfer, op_send_inline, op_atomic, op_atomic_write, op_flush, op_odp_write;  // traffic.cpp
-Probe umad_abi, umad_register2, umad_smi;                                               // umad.cpp
+Probe op_transfer, op_send_inline, op_atomic, op_atomic_write, op_flush;       // traffic.cpp
+Probe op_poll_drain, op_wr_lists, op_odp_write, op_iova_write, op_send_chain;  // fault_trials.cpp
+Probe umad_abi, umad_register2, umad_smi;                                      // umad.cpp
 }  // namespace probes
 
 namespace catalog {
@@ -81,6 +82,10 @@ inline constexpr FeatureRow kRows[] = {
   {"op.atomic_write", traffic, op_atomic_write, "An 8-byte write that cannot tear"},
   {"op.flush", traffic, op_flush, "Flushing earlier writes to global visibility"},
   {"op.odp_write", traffic, op_odp_write, "RDMA WRITE into the middle of an on-demand page"},
+  {"op.iova_write", traffic, op_iova_write, "RDMA WRITE to an iova that is not the virtual address"},
+  {"op.wr_lists", traffic, op_wr_lists, "ibv_wr_set_sge_list and ibv_wr_set_inline_data_list, with unequal lengths"},
+  {"op.poll_drain", traffic, op_poll_drain, "Draining a CQ with ibv_next_poll, and polling it again"},
+  {"op.send_chain", traffic, op_send_chain, "ibv_post_send fails when it refuses a later WR of a chain"},
 
   {"umad.abi", kernel, umad_abi, "The kernel's interface for management datagrams, with its version"},
   {"umad.register2", kernel, umad_register2, "Registering an agent with REGISTER_AGENT2"},

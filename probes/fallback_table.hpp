@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "compat/drivers.hpp"
 #include "compat/table_key.hpp"
 
 namespace rdmashim {
@@ -28,15 +29,25 @@ struct FallbackRow {
   std::string_view features;  // those that it stands in for, separated by spaces
   std::string_view effect;
   Preloaded preloaded = Preloaded::same;
+  bool replaces_faulty = false;           // it is also taken where the feature is `ignored`
+  bool Driver::*exact_only_if = nullptr;  // on other drivers it is off until named
+
+  bool is_exact_on(const Driver& driver) const {
+    return tier == Tier::exact && (exact_only_if == nullptr || driver.*exact_only_if);
+  }
 };
 
 // clang-format off
 inline constexpr FallbackRow kFallbackRows[] = {
   {"wr_api.emulate", Tier::exact, "qp.wr_api",
-   "Batches are checked, and then posted with ibv_post_send. If the queue fills in mid-batch, the error says how "
-   "many requests were posted"},
+   "Batches are checked, and then posted with ibv_post_send. WRs that do not fit in the SQ follow when it has "
+   "room, which on an adapter is only once the CQ is polled",
+   Preloaded::same, true, &Driver::drains_send_queue},
   {"cq_extended.emulate", Tier::exact, "cq.extended",
-   "Extended polling runs over ibv_poll_cq, one completion at a time, so none is ever held back", Preloaded::named},
+   "Extended polling runs over ibv_poll_cq, one completion at a time, so none is ever held back", Preloaded::named,
+   true},
+  {"send_chain.check", Tier::exact, "op.send_chain",
+   "ibv_post_send fails whenever the provider names a WR that it refused", Preloaded::same, true},
   {"query.legacy", Tier::exact, "uverbs.ex.query_device",
    "Device, port and GID queries use the older calls or sysfs. Fields that these lack are marked as not reported"},
   {"registration.legacy", Tier::exact, "mr.iova",
@@ -47,7 +58,7 @@ inline constexpr FallbackRow kFallbackRows[] = {
   {"ece.skip", Tier::exact, "qp.ece", "Connecting goes on without enhanced connection options"},
   {"odp.pin", Tier::named, "mr.odp",
    "The range is pinned: all of it must be mapped, and it counts against memlock. Wrong for a program that remaps "
-   "the range while it is registered"},
+   "the range while it is registered", Preloaded::same, true},
   {"rate_limit.pace", Tier::named, "qp_attr.rate_limit",
    "The shim's posting calls hold the average rate of payload, answering \"retry\" rather than sleeping. Each post "
    "still leaves at full speed", Preloaded::linked_only},

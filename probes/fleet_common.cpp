@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "probes/catalog.hpp"
+#include "probes/faults.hpp"
 #include "probes/report_lookup.hpp"
 
 namespace rdmashim {
@@ -61,14 +61,14 @@ void keep_worse(Verdict& common, const Verdict& own, std::string_view host) {
   if (!std::ranges::is_permutation(common.values, own.values, same)) common.values.clear();
 }
 
-void narrow(Verdict& common, const Verdict& own, std::string_view host) {
-  const auto unless_lacking = [](const Verdict& one) {
-    return one.state == State::unsupported ? one.elsewhere : one.state;
+void narrow(std::string_view id, Verdict& common, const Verdict& own, std::string_view host) {
+  const auto unless_lacking = [&](const Verdict& one) {
+    return takes_fallback(id, one) ? one.elsewhere : one.state;
   };
   const State elsewhere = std::ranges::max(unless_lacking(common), unless_lacking(own), {}, badness);
   const bool likely = common.likely || common.likely_elsewhere || own.likely || own.likely_elsewhere;
   keep_worse(common, own, host);
-  common.elsewhere = common.state == State::unsupported ? elsewhere : State::supported;
+  common.elsewhere = takes_fallback(id, common) ? elsewhere : State::supported;
   common.likely_elsewhere = likely && common.state != State::supported;
 }
 
@@ -134,18 +134,10 @@ void narrow(DeviceReport& common, const DeviceReport& own, std::string_view host
   narrow_all(common.features, own.features, &FeatureVerdict::id,
              {.verdict = {.evidence = "the report does not have it"}},
              [&](FeatureVerdict& feature, const FeatureVerdict& other) {
-               narrow(feature.verdict, other.verdict, host);
+               narrow(feature.id, feature.verdict, other.verdict, host);
              });
   narrow(common.limits, own.limits);
   gather_findings(common.findings, own.findings, host);
-}
-
-// Another host's verdict on the traffic would hide this one's.
-DeviceReport as_usable(DeviceReport device) {
-  for (auto& [id, verdict] : device.features) {
-    if (is_paging(id)) verdict = usable_verdict(device, id, verdict);
-  }
-  return device;
 }
 
 DeviceReport anonymous(DeviceReport device, std::string_view host) {
@@ -177,9 +169,9 @@ void CommonReport::add(const Report& report, const DeviceReport* device) {
   if (device == nullptr) {
     without_device_.push_back(report.host.name);
   } else if (common_->devices.empty()) {
-    common_->devices.push_back(anonymous(as_usable(*device), report.host.name));
+    common_->devices.push_back(anonymous(*device, report.host.name));
   } else {
-    narrow(common_->devices.front(), as_usable(*device), report.host.name);
+    narrow(common_->devices.front(), *device, report.host.name);
   }
 }
 

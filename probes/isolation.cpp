@@ -10,6 +10,8 @@
 #include <csignal>
 #include <list>
 
+#include "compat/cgroup.hpp"
+#include "compat/files.hpp"
 #include "probes/session.hpp"
 #include "probes/transfer.hpp"
 
@@ -78,6 +80,30 @@ class Refuse final : public Watch {
   Error why_;
 };
 
+Error why_not_started(const Refusal& refusal) {
+  const auto over = [&](const std::string& limit, std::string remedy) {
+    return Error("probe_not_started", text("no process could be started to probe it: {}", limit))
+        .from(refusal)
+        .fix(std::move(remedy));
+  };
+  rlimit limit{};
+  if (refusal.code != EAGAIN) {
+    if (refusal.code == ENOMEM && getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+      return over(text("the address space is limited to {}", byte_count(limit.rlim_cur)),
+                  "raise `ulimit -v`");
+    return over(std::strerror(refusal.code), "check the free memory, and any seccomp or security policy");
+  }
+  for (const std::string& folder : cgroup_folders("pids")) {
+    const auto most = read_number(folder + "/pids.max");
+    if (most && read_number(folder + "/pids.current") >= most)
+      return over(text("the cgroup {} allows {} processes", folder, *most), "raise its pids.max");
+  }
+  if (getrlimit(RLIMIT_NPROC, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+    return over(text("RLIMIT_NPROC allows this user {} processes", limit.rlim_cur), "raise `ulimit -u`");
+  return over("the system has no process left", "raise `sysctl kernel.threads-max` or `kernel.pid_max`")
+      .inferred();
+}
+
 class Job {
  public:
   Job(const KernelDevice& device, const ProbeOptions& options, DeviceReport& report)
@@ -86,6 +112,7 @@ class Job {
   }
 
   bool done() const { return done_; }
+  bool not_started() const { return not_started_; }
 
   Clock::time_point deadline() const {
     return killed_at_ ? *killed_at_ + kGrace
@@ -106,14 +133,19 @@ class Job {
 
   void start() {
     auto memory = map_memory(sizeof(Board), MAP_SHARED);
-    if (!memory) return give_up(memory.error());
+    if (!memory) return cannot_start(memory.error());
     memory_ = std::move(*memory);
     board().last_progress = Clock::now().time_since_epoch().count();
     killed_at_.reset();
     const pid_t parent = getpid();
     child_ = fork();
-    if (child_ < 0) return give_up(refused_by_system("fork"));
+    if (child_ < 0) return cannot_start(refused_by_system("fork"));
     if (child_ == 0) work(parent);
+  }
+
+  void cannot_start(const Refusal& refusal) {
+    not_started_ = true;
+    give_up(why_not_started(refusal));
   }
 
   // The node is opened only here: the kernel refuses writes on an inherited descriptor, and old ones WARN.
@@ -184,6 +216,7 @@ class Job {
   std::optional<Clock::time_point> killed_at_;
   std::vector<Skipped> skipped_;
   int stuck_ = 0;
+  bool not_started_ = false;
   bool done_ = false;
 };
 
@@ -223,10 +256,16 @@ std::vector<DeviceReport> probe_in_children(const std::vector<KernelDevice>& dev
   std::vector<DeviceReport> reports(devices.size());
   const ChildSignals signals;
   std::list<Job> running;
+  std::size_t at_once = kChildrenAtOnce;
   for (std::size_t next = 0; next < devices.size() || !running.empty();) {
-    if (next < devices.size() && running.size() < kChildrenAtOnce) {
-      running.emplace_back(devices[next], options, reports[next]);
-      ++next;
+    if (next < devices.size() && running.size() < at_once) {
+      const Job& job = running.emplace_back(devices[next], options, reports[next]);
+      // Under a limit on processes, this device waits for another's child to end.
+      if (job.not_started() && running.size() > 1) {
+        at_once = running.size() - 1;
+      } else {
+        ++next;
+      }
     } else {
       signals.wait_until(std::ranges::min_element(running, {}, &Job::deadline)->deadline());
       for (Job& job : running) job.poll();

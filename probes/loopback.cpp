@@ -22,15 +22,24 @@ Result<> advance(ibv_qp* qp, ibv_qp_attr values, ibv_qp_state last) {
   return {};
 }
 
+Native<Owned<ibv_cq>> create_cq(ibv_context* context, bool extended) {
+  ibv_cq_init_attr_ex request{.cqe = 4};
+  return own(extended ? RDMASHIM_SLOT(context, create_cq_ex)(context, &request).map(ibv_cq_ex_to_cq)
+                      : verbs().create_cq(context, static_cast<int>(request.cqe), nullptr, nullptr, 0));
+}
+
 Result<Loopback> create_objects(Session& session, const LoopbackOptions& options) {
-  RDMASHIM_CHECK(session.region());  // If memlock is in the way, this says so.
+  // If memlock is in the way, this says so.
+  if ((options.access & IBV_ACCESS_ON_DEMAND) == 0) RDMASHIM_CHECK(session.region());
   RDMASHIM_TRY(request, smallest_qp(session, IBV_QPT_RC));
   RDMASHIM_TRY(page, map_memory(page_size()));
   const auto access = static_cast<int>(kUsualAccess | options.access);
   RDMASHIM_TRY(region, own(verbs().reg_mr(request.pd, page.get(), page_size(), access)));
-  RDMASHIM_TRY(cq, own(verbs().create_cq(request.pd->context, 4, nullptr, nullptr, 0)));
+  RDMASHIM_TRY(cq, create_cq(request.pd->context, options.extended_cq));
   request.send_cq = request.recv_cq = cq.get();
   RDMASHIM_TRY(receiver, create_scratch_qp(request));
+  request.cap.max_send_wr = 2;
+  request.cap.max_send_sge = options.max_send_sge;
   request.cap.max_inline_data = options.max_inline_data;
   request.send_ops_flags = options.send_ops;
   if (options.send_ops != 0) request.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
@@ -42,6 +51,8 @@ Result<Loopback> create_objects(Session& session, const LoopbackOptions& options
 
 Result<Loopback> connect_loopback(Session& session, const LoopbackOptions& options) {
   RDMASHIM_CHECK(session.require(Level::traffic));
+  if (session.verdict("qp.rc").state == State::unsupported)
+    return fail(Error("probe_inconclusive", "the test needs RC queue pairs, which this device lacks"));
   RDMASHIM_TRY(attrs, session.attrs());
   RDMASHIM_TRY(ports, session.ports());
   const bool iwarp = session.device().is_iwarp();
@@ -61,6 +72,7 @@ Result<Loopback> connect_loopback(Session& session, const LoopbackOptions& optio
     RDMASHIM_TRY(connection, connect_iwarp(*port, *pair.sender, *pair.receiver));
     pair.connection = connection;
   }
+  pair.places_before_completing = session.driver().in_software && !iwarp;
   return std::move(pair);
 }
 

@@ -12,8 +12,10 @@ class Session;
 
 struct LoopbackOptions {
   unsigned access = 0;  // beyond local write, remote write and remote read
+  std::uint32_t max_send_sge = 1;
   std::uint32_t max_inline_data = 0;
   std::uint64_t send_ops = 0;  // for a sender that posts with ibv_wr_*
+  bool extended_cq = false;
 };
 
 // Members are destroyed in reverse: the connection first, the memory last.
@@ -24,6 +26,7 @@ struct Loopback {
   Owned<ibv_qp> sender;
   Owned<ibv_qp> receiver;
   std::shared_ptr<void> connection;  // on iWARP
+  bool places_before_completing = false;
 };
 
 Result<Loopback> connect_loopback(Session& session, const LoopbackOptions& options);

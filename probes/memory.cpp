@@ -61,12 +61,10 @@ Result<Verdict> probes::mr_rereg(Session& session, const FeatureRow&) {
 
 Result<Verdict> probes::mr_iova(Session& session, const FeatureRow&) {
   RDMASHIM_CHECK(session.context());
-  RDMASHIM_TRY(verdict, Trial(session).needs(verbs().reg_mr_iova).run(session.region(), [](ibv_mr* like) {
+  return Trial(session).needs(verbs().reg_mr_iova).run(session.region(), [](ibv_mr* like) {
     const std::uint64_t elsewhere = 16 * page_size();
     return own(verbs().reg_mr_iova(like->pd, like->addr, like->length, elsewhere, IBV_ACCESS_LOCAL_WRITE));
-  }));
-  if (verdict.state != State::supported || !session.driver().suspects(kIovaIgnored)) return verdict;
-  return ignored(Layer::driver, "this driver accepts an iova, and goes on using the virtual address");
+  });
 }
 
 // There is no dma-buf to offer. A driver that has the operation gets as far as the bad descriptor.

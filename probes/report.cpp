@@ -8,6 +8,7 @@
 #include "compat/process.hpp"
 #include "compat/providers.hpp"
 #include "probes/addressing.hpp"
+#include "probes/faults.hpp"
 #include "probes/isolation.hpp"
 #include "probes/report_lookup.hpp"
 #include "probes/session.hpp"
@@ -62,14 +63,32 @@ void add_newer_commands(Session& session, DeviceReport& report) {
   if (const auto& channel = session.write_channel()) report.era = channel->era;
 }
 
-// A device that is taken away refuses what it could do a moment before.
-void withdraw_refusals(DeviceReport& report) {
-  const Error gone = Error("device_gone", "the device was removed during the probe").on(report.name);
+// A feature with a known fault is settled only together with its trial.
+std::bitset<Feature::kCount> features_to_probe(const Questions& questions, const Driver& driver) {
+  std::bitset<Feature::kCount> wanted = questions.features;
+  for (const KnownFault& fault : kKnownFaults) {
+    if (questions.suspicions && is_early_trial(fault.trial, driver)) wanted.set(fault.feature.index());
+    if (wanted[fault.feature.index()]) wanted.set(fault.trial.index());
+  }
+  return wanted;
+}
+
+// A device that is taken away, or renamed, seems to lack what it had a moment before.
+void withdraw_refusals(DeviceReport& report, const Error& why) {
   for (FeatureVerdict& feature : report.features) {
-    if (feature.verdict.state != State::supported) feature.verdict = could_not_tell(gone);
+    if (feature.verdict.state != State::supported) feature.verdict = could_not_tell(why);
   }
   report.limits.clear();
-  report.findings = {{Severity::error, gone}};
+  report.findings = {{Severity::error, Error(why).on(report.name)}};
+}
+
+void check_identity(const KernelDevice& device, DeviceReport& report) {
+  if (const auto now = device.new_name()) {
+    withdraw_refusals(report,
+                      {"device_renamed", text("the device was renamed to {} during the probe", *now)});
+  } else if (device.is_gone()) {
+    withdraw_refusals(report, {"device_gone", "the device was removed during the probe"});
+  }
 }
 
 bool can_work(const DeviceReport& device) {
@@ -123,14 +142,17 @@ DeviceReport probe_device(Session& session, const Questions& questions) {
   }
 
   report.features.reserve(Feature::kCount);
+  const auto wanted = features_to_probe(questions, session.driver());
   for (const Feature feature : Feature::all()) {
-    if (questions.features[feature.index()])
-      report.features.push_back({std::string(feature->id), session.verdict(feature)});
+    if (!wanted[feature.index()]) continue;
+    report.features.push_back({std::string(feature->id),
+                               questions.suspicions ? session.try_out(feature) : session.verdict(feature)});
   }
+  apply_trials(report);
   for (Error& fault : umad_faults(session)) report.findings.push_back({Severity::warning, std::move(fault)});
   if (questions.features.all()) add_newer_commands(session, report);
   if (questions.limits) report.limits = device_limits(session);
-  if (session.device().is_gone()) withdraw_refusals(report);
+  check_identity(session.device(), report);
   return report;
 }
 

@@ -75,8 +75,10 @@ std::vector<Finding> all_findings(const Report& report);
 struct Questions {
   std::bitset<Feature::kCount> features = std::bitset<Feature::kCount>().set();
   bool limits = true;
+  bool suspicions = false;  // also the trials that the device's driver needs, even at the context level
 
   static Questions none() { return {{}, false}; }
+  static Questions only_faults() { return {{}, false, true}; }
 };
 
 struct ProbeOptions {

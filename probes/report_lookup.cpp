@@ -4,6 +4,7 @@
 
 #include "compat/drivers.hpp"
 #include "probes/addressing.hpp"
+#include "probes/faults.hpp"
 
 namespace rdmashim {
 
@@ -12,18 +13,28 @@ const Verdict* find_verdict(const DeviceReport& device, std::string_view id) {
   return found == device.features.end() ? nullptr : &found->verdict;
 }
 
-bool is_paging(std::string_view id) { return id == "mr.odp" || id == "mr.implicit_odp"; }
+void apply_trials(DeviceReport& device) {
+  const Driver& driver = driver_named(device.driver);
+  for (const KnownFault& fault : kKnownFaults) {
+    const auto own = std::ranges::find(device.features, fault.feature->id, &FeatureVerdict::id);
+    if (own == device.features.end() || is_unsafe(own->verdict)) continue;
+    own->verdict = after_trial(fault, driver, own->verdict, find_verdict(device, fault.trial->id));
+    if (own->verdict.reason == Reason("feature_faulty"))
+      device.findings.push_back({Severity::warning, fault_error(fault, own->verdict).on(device.name)});
+  }
+}
 
-Verdict usable_verdict(const DeviceReport& device, std::string_view id, Verdict own) {
-  if (own.state != State::supported || !is_paging(id)) return own;
-  const Verdict* seen = find_verdict(device, "op.odp_write");
-  if (seen != nullptr && seen->state == State::ignored) return *seen;
-  if ((seen != nullptr && conclusive(seen->state)) || !driver_named(device.driver).suspects(kOdpOffset))
-    return own;
-  own.evidence =
-      text("a region registers, but some kernels' {} misplaces its data, which `--level traffic` shows",
-           device.driver);
-  return std::move(own).inferred();
+bool stopped_the_probe(const Finding& finding) {
+  const Reason reason = finding.error.reason;
+  return reason == "probe_not_started" || reason == "probe_timeout" || reason == "too_many_files" ||
+         reason == "device_renamed";
+}
+
+std::optional<Error> why_incomplete(const Report& report) {
+  for (const Finding& finding : all_findings(report)) {
+    if (stopped_the_probe(finding) || finding.error.reason == "probe_crashed") return finding.error;
+  }
+  return std::nullopt;
 }
 
 const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name) {

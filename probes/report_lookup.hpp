@@ -11,11 +11,15 @@ namespace rdmashim {
 const Verdict* find_verdict(const DeviceReport& device, std::string_view id);
 const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name);
 
-// Whether the feature is a kind of on-demand paging, which only traffic shows to be sound.
-bool is_paging(std::string_view id);
+// Makes each feature's verdict agree with the trial for its known fault, and adds the findings. A report that
+// was stored before there was such a trial gets "could not tell" where the driver is suspected.
+void apply_trials(DeviceReport& device);
 
-// The feature's own verdict, but for paging that registers and then misplaces data, or may.
-Verdict usable_verdict(const DeviceReport& device, std::string_view id, Verdict own);
+// Whether the finding is about the probe, and says nothing of the host's RDMA.
+bool stopped_the_probe(const Finding& finding);
+
+// Why verdicts are missing that the report's level should have settled, if any are.
+std::optional<Error> why_incomplete(const Report& report);
 
 // The limit as it applies to a device, which may be null: siw holds every process to memlock.
 Limit as_applied(Limit limit, const DeviceReport* device);

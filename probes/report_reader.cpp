@@ -215,6 +215,7 @@ Report read_fields(const JsonNode& root) {
     const auto device = std::ranges::find(report.devices, finding.error.device, &DeviceReport::name);
     (device != report.devices.end() ? device->findings : report.findings).push_back(std::move(finding));
   }
+  for (DeviceReport& device : report.devices) apply_trials(device);
   return report;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "probes/faults.hpp"
 #include "probes/report_lookup.hpp"
 
 namespace rdmashim {
@@ -136,7 +137,7 @@ Result<> mark_fallbacks(std::string_view list, std::bitset<Fallback::kCount>& ma
 
 Level Requirement::level() const {
   if (const auto* feature = std::get_if<Feature>(&subject))
-    return is_paging((*feature)->id) ? Level::traffic : (*feature)->level;
+    return fault_of(*feature) != nullptr ? Level::traffic : (*feature)->level;
   const auto* bound = std::get_if<Bound>(&subject);
   // Without a context, the search for a port's GIDs can stop short.
   return bound != nullptr ? bound->limit->level : Level::context;
@@ -172,8 +173,8 @@ Result<> Requirements::forbid(std::string_view list) {
   return {};
 }
 
-bool Requirements::permits(Fallback fallback) const {
-  return !forbidden[fallback.index()] && (fallback->tier == Tier::exact || allowed[fallback.index()]);
+bool Requirements::permits(Fallback fallback, const Driver& driver) const {
+  return !forbidden[fallback.index()] && (fallback->is_exact_on(driver) || allowed[fallback.index()]);
 }
 
 }  // namespace rdmashim

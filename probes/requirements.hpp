@@ -42,7 +42,7 @@ struct Requirements {
   Result<> allow(std::string_view list);
   Result<> forbid(std::string_view list);
 
-  bool permits(Fallback fallback) const;
+  bool permits(Fallback fallback, const Driver& driver) const;
 };
 
 }  // namespace rdmashim

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "compat/process.hpp"
+#include "probes/faults.hpp"
 #include "probes/scratch_qp.hpp"
 
 namespace rdmashim {
@@ -34,8 +35,8 @@ Error why_not_registered(const Refusal& refusal) {
 
 }  // namespace
 
-Session::Session(KernelDevice device, Level level, Watch* watch)
-    : device_(std::move(device)), level_(level), watch_(watch), verdicts_(Feature::kCount) {}
+Session::Session(KernelDevice device, Level level, Watch* watch, ibv_context* spare)
+    : device_(std::move(device)), level_(level), watch_(watch), spare_(spare), verdicts_(Feature::kCount) {}
 
 Result<> Session::require(Level needed) const {
   if (level_ >= needed) return {};
@@ -44,16 +45,28 @@ Result<> Session::require(Level needed) const {
 
 const Verdict& Session::verdict(Feature feature) {
   std::optional<Verdict>& known = verdicts_[feature.index()];
-  if (!known) known = probe(*feature);
+  if (!known) known = probe(feature, Level::objects);
   return *known;
 }
 
-Verdict Session::probe(const FeatureRow& feature) {
-  Result<Verdict> outcome = step(feature.id, [&] { return feature.probe(*this, feature); });
+const Verdict& Session::try_out(Feature feature) {
+  std::optional<Verdict>& known = verdicts_[feature.index()];
+  if (!known || known->needs_level) known = probe(feature, Level::context);
+  return *known;
+}
+
+Verdict Session::probe(Feature feature, Level early_from) {
+  const bool early = feature->level == Level::traffic && is_early_trial(feature, driver());
+  const auto restore = [usual = level_](Level* level) { *level = usual; };
+  const std::unique_ptr<Level, decltype(restore)> raised(&level_, restore);
+  if (early && level_ >= early_from) level_ = Level::traffic;
+
+  Result<Verdict> outcome = step(feature->id, [&] { return feature->probe(*this, *feature); });
   if (outcome) return std::move(*outcome);
   Verdict verdict = could_not_tell(outcome.error());
   if (outcome.error().reason == "level_too_low") {
-    verdict.needs_level = std::max(feature.level, static_cast<Level>(outcome.error().asked.value_or(0)));
+    const Level asked = std::max(feature->level, static_cast<Level>(outcome.error().asked.value_or(0)));
+    verdict.needs_level = early ? Level::objects : asked;
     verdict.evidence = std::string("needs level ").append(name(*verdict.needs_level));
   }
   return verdict;
@@ -74,7 +87,8 @@ void Session::release() {
 
 template <class T, class Make>
 Result<T>& Session::lazy(Lazy<T>& cell, Level needed, std::string_view name, Make make) {
-  if (cell) return *cell;
+  // The level is raised for a trial.
+  if (cell && (*cell || cell->error().reason != "level_too_low")) return *cell;
   return cell.emplace(step(name, [&]() -> Result<T> {
     RDMASHIM_CHECK(require(needed));
     return make();
@@ -92,13 +106,15 @@ Result<GuardedRequests*> Session::requests() {
 }
 
 Result<ibv_context*> Session::context() {
-  return borrowed(
-      lazy(open_.context, Level::context, "opening a context", [&]() -> Result<Owned<ibv_context>> {
-        RDMASHIM_CHECK(load_verbs());
-        // Listing a device that has no node would make the kernel load ib_uverbs.
-        RDMASHIM_CHECK(node());
-        return open_context(device_.name);
-      }));
+  return lazy(open_.context, Level::context, "opening a context", [&]() -> Result<ibv_context*> {
+    RDMASHIM_CHECK(load_verbs());
+    // Listing a device that has no node would make the kernel load ib_uverbs.
+    auto opened = node().and_then([&](int) { return open_context(device_.name); });
+    if (!opened && spare_ != nullptr && opened.error().error_class() == ErrorClass::limit) return spare_;
+    RDMASHIM_CHECK(opened);
+    open_.private_context = std::move(*opened);
+    return open_.private_context.get();
+  });
 }
 
 const Driver& Session::driver() {

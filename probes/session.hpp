@@ -29,17 +29,23 @@ class Watch {
 class Session {
  public:
   // Levels above `context` create objects, and so belong in a process of their own.
-  Session(KernelDevice device, Level level, Watch* watch = nullptr);
+  // `spare` is the application's context, to be used only if a limit allows no second one.
+  Session(KernelDevice device, Level level, Watch* watch = nullptr, ibv_context* spare = nullptr);
 
   const KernelDevice& device() const { return device_; }
   Level level() const { return level_; }
   Result<> require(Level needed) const;
 
+  // The feature's own probe. It takes no account of known faults: see after_trial().
   const Verdict& verdict(Feature feature);
+  // The same, but an early trial runs even at the context level.
+  const Verdict& try_out(Feature feature);
 
   // Closes every descriptor and object, and forgets whatever was not conclusive.
   void release();
   bool holds_context() const { return open_.context && *open_.context; }
+  bool has_asked_device() const { return open_.node.has_value(); }
+  bool borrows_context() const { return holds_context() && !open_.private_context; }
 
   // A descriptor of the device's node, with no context on it.
   Result<int> node();
@@ -80,13 +86,14 @@ class Session {
   template <class T, class Make>
   Result<T>& lazy(Lazy<T>& cell, Level needed, std::string_view name, Make make);
 
-  Verdict probe(const FeatureRow& feature);
+  Verdict probe(Feature feature, Level early_from);
 
   // In order of creation: they are destroyed in reverse.
   struct Open {
     Lazy<Descriptor> node;
     Lazy<GuardedRequests> requests;
-    Lazy<Owned<ibv_context>> context;
+    Owned<ibv_context> private_context;
+    Lazy<ibv_context*> context;
     Lazy<WriteChannel> write_channel;
     Lazy<IoctlChannel> ioctl_channel;
     Lazy<std::vector<Port>> ports;
@@ -103,6 +110,7 @@ class Session {
   KernelDevice device_;
   Level level_;
   Watch* watch_;
+  ibv_context* spare_;
   const Driver* driver_ = nullptr;
   Lazy<std::optional<int>> driver_id_;
   Lazy<DeviceAttrs> attrs_;

@@ -44,6 +44,7 @@ Result<Verdict> Trial::without_attempt(const Error& obstacle) const {
 // With the private context's descriptor taken away, whatever reaches the kernel fails with EBADF. A refusal
 // that stays the same was made in user space.
 bool Trial::refused_in_user_space(const std::function<Native<>()>& attempt, const Refusal& refusal) {
+  if (session_.borrows_context()) return false;
   ibv_context* context = session_.context().value();
   const int fd = std::exchange(context->cmd_fd, -1);
   const Native<> again = attempt();

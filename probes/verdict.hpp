@@ -45,7 +45,7 @@ struct Verdict {
   Layers refused_by;
   bool likely = false;  // inferred, not seen
   std::string evidence;
-  std::optional<Reason> reason;      // why it is blocked or unknown
+  std::optional<Reason> reason;      // why it is blocked, unknown or faulty
   std::optional<Level> needs_level;  // the level that would settle it
   std::vector<Attempt> attempts;
   std::vector<Quantity> values;

@@ -26,6 +26,7 @@ constexpr Claim kClaims[] = {
   {"srq.basic", [](Attr& attr) { attr.orig_attr.max_srq = 0; }},
   {"mr.odp", [](Attr& attr) { attr.odp_caps = {}; attr.xrc_odp_caps = 0; }},
   {"mr.implicit_odp", [](Attr& attr) { attr.odp_caps.general_caps &= ~std::uint64_t{IBV_ODP_SUPPORT_IMPLICIT}; }},
+  {"op.odp_write", [](Attr& attr) { attr.odp_caps.per_transport_caps.rc_odp_caps &= ~std::uint32_t{IBV_ODP_SUPPORT_WRITE}; }},
   {"mw.type1", [](Attr& attr) { clear_flags(attr, IBV_DEVICE_MEM_WINDOW); }},
   {"mw.type2", [](Attr& attr) { clear_flags(attr, IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B); }},
   {"dm.alloc", [](Attr& attr) { attr.max_dm_size = 0; }},

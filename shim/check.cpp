@@ -6,7 +6,6 @@
 #include "probes/assessment.hpp"
 #include "probes/profile.hpp"
 #include "probes/report_reader.hpp"
-#include "probes/session.hpp"
 #include "shim/entry.hpp"
 
 using namespace rdmashim;
@@ -76,7 +75,7 @@ Result<Requirements> read_requirements(const rdmashim_requirements* given, std::
 }
 
 // What counts is what the device's calls will really do.
-Result<> follow_policy(Requirements& requirements, const Policy& policy) {
+Result<> follow_policy(Requirements& requirements, Device& device) {
   if (requirements.allowed.any()) {
     return fail(
         Error("bad_argument", "a device's fallbacks are allowed when it is opened, not when it is checked")
@@ -84,16 +83,19 @@ Result<> follow_policy(Requirements& requirements, const Policy& policy) {
             .fix("move `allow` to the device's options"));
   }
   for (const Fallback fallback : Fallback::all()) {
-    requirements.allowed[fallback.index()] = policy.permits(fallback);
-    if (policy.forbids(fallback)) requirements.forbidden.set(fallback.index());
+    requirements.allowed[fallback.index()] = device.permits(fallback);
+    if (device.policy().forbids(fallback)) requirements.forbidden.set(fallback.index());
   }
   return {};
 }
 
-std::vector<Limit> limits_of(Device& device) {
-  Session session(KernelDevice{std::string(device.name()), device.context()->device->dev_name},
-                  Level::context);
-  return device_limits(session);
+// The policy's figure replaces an unstated one only where it settles the requirement by itself.
+void lower_to_policy(std::vector<Limit>& limits, const Bound& bound, const Policy& policy) {
+  const auto ceiling = Ceiling::find(bound.limit->id);
+  const auto most = ceiling ? policy.ceiling(*ceiling) : std::nullopt;
+  const auto limit = std::ranges::find(limits, bound.limit->id, &Limit::name);
+  if (!most || limit == limits.end() || *most >= limit->value.value_or(bound.least)) return;
+  *limit = {.name = limit->name, .source = Source::computed, .value = most, .note = "the policy lowers it"};
 }
 
 // Only as much of a report as the requirements will look at.
@@ -103,11 +105,12 @@ Report report_on(Device& device, const Requirements& requirements) {
                    .iwarp = device.is_iwarp()};
   for (const Requirement& line : requirements.lines) {
     if (const auto* feature = std::get_if<Feature>(&line.subject)) {
-      own.features.push_back({std::string((*feature)->id), device.verdict(*feature)});
+      own.features.push_back({std::string((*feature)->id), device.tried_verdict(*feature)});
     } else if (std::holds_alternative<Condition>(line.subject)) {
       if (own.ports.empty()) own.ports = device.ports();
-    } else if (line.needs_device() && own.limits.empty()) {
-      own.limits = limits_of(device);
+    } else if (line.needs_device()) {
+      if (own.limits.empty()) own.limits = device.limits();
+      lower_to_policy(own.limits, std::get<Bound>(line.subject), device.policy());
     }
   }
   return {.level = Level::context, .host = {.limits = host_limits()}, .devices = {std::move(own)}};
@@ -125,7 +128,7 @@ rdmashim_status rdmashim_check_device_sized(rdmashim_device* device,
                                             rdmashim_assessment** assessment) {
   return entry(device, {RDMASHIM_NEED(requirements), RDMASHIM_NEED(assessment)}, [&]() -> Result<> {
     RDMASHIM_TRY(wanted, read_requirements(requirements, size));
-    RDMASHIM_CHECK(follow_policy(wanted, device->policy()));
+    RDMASHIM_CHECK(follow_policy(wanted, *device));
     return answer(report_on(*device, wanted), wanted, assessment);
   });
 }

@@ -65,20 +65,17 @@ Result<Polled> without_clock(Device& device, const CqRequest& request, const Ref
   });
 }
 
-// A caller that forbids the emulation has asked for the provider as it is.
-Result<Polled> mended(Device& device, Owned<ibv_cq> cq, const ibv_cq_init_attr_ex& request) {
-  if (!device.provider_faults().overruns_cq || !device.policy().permits("cq_extended.emulate") ||
-      !EmulatedCq::obstacle(request).empty()) {
-    return Polled{std::move(cq)};
+// A caller that forbids the emulation gets the provider as it is, and a warning.
+Result<Polled> repaired(Device& device, Owned<ibv_cq> cq, const ibv_cq_init_attr_ex& request) {
+  const Fault fault = device.fault_in("cq.extended", "ibv_create_cq_ex");
+  if (!fault) return Polled{std::move(cq)};
+  if (const std::string_view field = EmulatedCq::obstacle(request); !field.empty()) {
+    RDMASHIM_CHECK(
+        device.false_success(Error(*fault).in(field).fix(text("take the newer bits out of {}", field))));
+  } else if (device.fall_back_or_warn("cq_extended.emulate", [&] { return *fault; })) {
+    return emulate(std::move(cq), request);
   }
-  const auto cause = [] {
-    return Error("not_supported",
-                 "this provider's own extended polling invents and loses completions once the CQ is drained")
-        .from({"ibv_create_cq_ex", 0, {}})
-        .by(Layer::provider)
-        .fix("upgrade to rdma-core 59 or later");
-  };
-  return device.fall_back("cq_extended.emulate", cause, [&] { return emulate(std::move(cq), request); });
+  return Polled{std::move(cq)};
 }
 
 bool has_timestamps(const ibv_cq_ex& cq, std::uint64_t wc_flags) {
@@ -95,7 +92,7 @@ Result<Polled> create_extended(Device& device, const CqRequest& request) {
   if (native && stamps && !has_timestamps(*reinterpret_cast<ibv_cq_ex*>(native->get()), request->wc_flags)) {
     native = tl::unexpected(Refusal{"ibv_create_cq_ex", EOPNOTSUPP, Layer::provider});
   }
-  if (native) return mended(device, std::move(*native), *request);
+  if (native) return repaired(device, std::move(*native), *request);
 
   const Refusal& refusal = native.error();
   Error cause = explain_cq(device, *request, refusal);

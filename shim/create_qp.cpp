@@ -3,6 +3,7 @@
 #include "compat/qp_states.hpp"
 #include "probes/scratch_qp.hpp"
 #include "shim/entry.hpp"
+#include "shim/explain/post.hpp"
 #include "shim/explain/queues.hpp"
 #include "shim/fallbacks/clamp.hpp"
 #include "shim/fallbacks/wr_api.hpp"
@@ -35,11 +36,10 @@ struct Made {
   Owned<ibv_qp> qp;
   ibv_qp_cap granted;
   rdmashim_wr_ops* native_ops = nullptr;
+  bool faulty_lists = false;
 };
 
-std::uint64_t operations_in(const ibv_qp_init_attr_ex& request) {
-  return (request.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 ? request.send_ops_flags : 0;
-}
+constexpr auto operations_in = SqState::operations_in;
 
 Native<Made> create_qp_natively(const Device& device, QpRequest request) {
   const bool extended = (request->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
@@ -98,60 +98,68 @@ Result<> check_policy(Device& device, const ibv_qp_init_attr_ex& request) {
   return {};
 }
 
-Result<> check_truly_accepted(Device& device, std::uint64_t operations) {
+Result<> check_truly_accepted(Device& device, const ibv_qp_init_attr_ex& request) {
   for (const auto& [flag, feature, device_flags] : kOperations) {
-    if ((operations & flag) == 0 || device_flags == 0 || device.has_flags(device_flags)) continue;
+    if ((operations_in(request) & flag) == 0 || device_flags == 0 || device.has_flags(device_flags)) continue;
     RDMASHIM_CHECK(device.false_success(lacks_operation(device, feature, Layer::driver)));
   }
-  return {};
+  const bool usual =
+      request.qp_type == IBV_QPT_RC || request.qp_type == IBV_QPT_UC || request.qp_type == IBV_QPT_UD;
+  if (usual || !device.driver().cannot_drive(request.qp_type)) return {};
+  return device.false_success(
+      Error("not_supported",
+            text("this driver creates a QP of type {}, and cannot drive it", name(request.qp_type)))
+          .from({"ibv_create_qp", 0, {}})
+          .in("qp_type", request.qp_type)
+          .fix("use a device and driver that have it"));
 }
 
-// A QP with one SGE and no inline data has no list to miscount, and keeps the provider's batches. So does the
-// QP of a caller that forbids the emulation.
-Result<> mend_lists(Device& device, const ibv_qp_init_attr_ex& request, Made& made) {
-  if (made.native_ops == nullptr || !device.policy().permits("wr_api.emulate") ||
-      !device.provider_faults().miscounts_lists)
-    return {};
-  if (request.cap.max_send_sge <= 1 && request.cap.max_inline_data == 0) {
-    made.granted.max_send_sge = request.cap.max_send_sge;
-    made.granted.max_inline_data = 0;
-    return {};
-  }
-  const auto cause = [] {
-    return Error("not_supported",
-                 "this provider's own batches send the wrong length for lists of SGEs and of inline data")
-        .from({"ibv_create_qp_ex", 0, {}})
-        .by(Layer::provider)
-        .fix("upgrade to rdma-core 64 or later");
-  };
-  if ((operations_in(request) & ~EmulatedSq::operations_of(request.qp_type)) != 0) {
-    return fail(cause()
-                    .in("send_ops_flags")
-                    .fix("with flush or atomic write, ask for one SGE and no inline data; or forbid "
-                         "wr_api.emulate and set no lists; or upgrade to rdma-core 64 or later"));
-  }
-  made.native_ops = nullptr;
-  return device.fall_back("wr_api.emulate", cause);
+// A caller that forbids the emulation gets the provider as it is, and a warning.
+bool repairs_lists(Device& device) {
+  const Fault fault = device.fault_in("qp.wr_api", "ibv_create_qp_ex");
+  return fault && device.fall_back_or_warn("wr_api.emulate", [&] { return *fault; });
+}
+
+// ibv_post_send would refuse one of these in the middle of a batch, with the WRs before it posted.
+std::uint64_t unadvertised_operations(Device& device) {
+  constexpr unsigned kWindows = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+  const ibv_device_attr_ex attrs = device.attrs();
+  const unsigned flags = attrs.orig_attr.device_cap_flags;
+  std::uint64_t lacking = device.driver().lacks_operations;
+  if (attrs.orig_attr.atomic_cap == IBV_ATOMIC_NONE)
+    lacking |= IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+  if ((flags & (IBV_DEVICE_MEM_MGT_EXTENSIONS | kWindows)) == 0)
+    lacking |= IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV;
+  if ((flags & kWindows) == 0) lacking |= IBV_QP_EX_WITH_BIND_MW;
+  if (attrs.tso_caps.max_tso == 0) lacking |= IBV_QP_EX_WITH_TSO;
+  if (device.is_iwarp()) lacking |= IBV_QP_EX_WITH_SEND_WITH_IMM;
+  return lacking;
 }
 
 Result<> check_emulable(Device& device, const ibv_qp_init_attr_ex& request, const Refusal& refusal) {
   const std::uint64_t wanted = operations_in(request);
   const std::uint64_t beyond = wanted & ~EmulatedSq::operations_of(request.qp_type);
-  const bool has_atomics = device.attrs().orig_attr.atomic_cap != IBV_ATOMIC_NONE;
+  const std::uint64_t lacking = wanted & ~beyond & unadvertised_operations(device);
   for (const auto& [flag, feature, device_flags] : kOperations) {
     if (device_flags != 0 && (beyond & flag) != 0) {
       return fail(lacks_operation(device, feature,
                                   device.has_flags(device_flags) ? Layer::provider : Layer::driver, refusal));
     }
-    const bool atomic = feature == "op.fetch_add" || feature == "op.cmp_swap";
-    if (atomic && (wanted & flag) != 0 && !has_atomics)
-      return fail(lacks_operation(device, feature, Layer::driver, refusal));
+    if ((lacking & flag) != 0) return fail(lacks_operation(device, feature, Layer::driver, refusal));
   }
-  if (beyond == 0) return {};
-  return fail(Error("bad_opcode", text("send_ops_flags has {:#x}, which a QP of type {} cannot carry", beyond,
-                                       name(request.qp_type)))
-                  .from(refusal)
-                  .in("send_ops_flags", wanted, wanted & ~beyond));
+  if (beyond != 0) {
+    return fail(Error("bad_opcode", text("send_ops_flags has {:#x}, which a QP of type {} cannot carry",
+                                         beyond, name(request.qp_type)))
+                    .from(refusal)
+                    .in("send_ops_flags", wanted, wanted & ~beyond));
+  }
+  if (lacking == 0) return {};
+  return fail(
+      Error("not_supported", text("the device does not advertise {}", opcode_name(std::countr_zero(lacking))))
+          .from(refusal)
+          .by(Layer::driver)
+          .in("send_ops_flags", wanted, wanted & ~lacking)
+          .fix("take it out of send_ops_flags"));
 }
 
 // Providers refuse the extended operations in different ways. That they were the cause shows when the rest
@@ -161,8 +169,8 @@ Result<Made> create(Device& device, const QpRequest& request, bool with_handle) 
   RDMASHIM_CHECK(check_policy(device, *request));
   auto native = create_qp_natively(device, request);
   if (native) {
-    RDMASHIM_CHECK(check_truly_accepted(device, operations_in(*request)));
-    if (with_handle) RDMASHIM_CHECK(mend_lists(device, *request, *native));
+    RDMASHIM_CHECK(check_truly_accepted(device, *request));
+    native->faulty_lists = with_handle && native->native_ops != nullptr && repairs_lists(device);
     return std::move(*native);
   }
   const Refusal refusal = native.error();
@@ -192,34 +200,29 @@ bool lower_capacity(ibv_qp_cap& cap, std::string_view field, std::uint32_t most)
 // A rate comes later than the handle, so a QP that may need pacing is given its gate from the start.
 bool may_need_pacing(Device& device, const ibv_qp_init_attr_ex& request) {
   if (!device.policy().permits("rate_limit.pace")) return false;
-  if ((operations_in(request) & ~EmulatedSq::operations_of(request.qp_type)) != 0) return false;
   const bool native =
       request.qp_type < 32 && (device.attrs().packet_pacing_caps.supported_qpts >> request.qp_type & 1) != 0;
   return !native || device.policy().withholds("qp_attr.rate_limit");
 }
 
-rdmashim_sq make_handle(rdmashim_device& device, const Made& made, const ibv_qp_init_attr_ex& granted) {
-  rdmashim_sq sq{made.native_ops, made.qp.get(), &device, granted.cap.max_send_sge,
-                 granted.cap.max_inline_data};
-  // The gate is also where a refusal that the provider hides is caught.
-  const bool gated = may_need_pacing(device, granted) || device.provider_faults().hides_refusals;
-  std::unique_ptr<EmulatedSq> emulation;
-  if (gated || (made.native_ops == nullptr && operations_in(granted) != 0)) {
-    emulation = std::make_unique<EmulatedSq>(made.qp.get(), granted, gated);
-    sq.private_wr = emulation->face();
-    if (gated) sq.private_post = emulation->gate();
-  }
-  if (sq.private_wr == nullptr) sq.private_wr = EmulatedSq::refusing_face();
-  device.keep(made.qp.get(), std::move(emulation));
-  return sq;
+rdmashim_sq keep_state(Device& device, std::unique_ptr<SqState> state) {
+  const rdmashim_sq handle = state->handle;
+  const ibv_qp* qp = state->qp;
+  device.keep(qp, std::move(state));
+  return handle;
 }
 
-ibv_qp* gate_of(Device& device, ibv_qp* qp) {
-  if (auto* known = dynamic_cast<EmulatedSq*>(device.state_of(qp))) return known->gate();
-  auto emulation = std::make_unique<EmulatedSq>(qp, ibv_qp_init_attr_ex{}, true);
-  ibv_qp* gate = emulation->gate();
-  device.keep(qp, std::move(emulation));
-  return gate;
+rdmashim_sq make_handle(Device& device, const Made& made, const ibv_qp_init_attr_ex& granted) {
+  const Driver& driver = device.driver();
+  const Policy& policy = device.policy();
+  const bool gated = may_need_pacing(device, granted) || driver.suspects(kHiddenRefusal);
+  // The flag goes with the operation, and only a later setter shows whether the data is inline.
+  const bool sets_flag =
+      driver.needs_inline_flag && !policy.is_preloaded() && !policy.forbids("wr_api.emulate");
+  if (made.native_ops != nullptr && !made.faulty_lists && !gated && !sets_flag)
+    return keep_state(device, std::make_unique<SqState>(device, made.qp.get(), granted, made.native_ops));
+  const EmulatedSq::Route route{made.native_ops, made.faulty_lists, gated};
+  return keep_state(device, std::make_unique<EmulatedSq>(device, made.qp.get(), granted, route));
 }
 
 Result<> create_with_handle(rdmashim_device& device, QpRequest request, ibv_qp_cap* granted, ibv_qp** qp,
@@ -229,6 +232,9 @@ Result<> create_with_handle(rdmashim_device& device, QpRequest request, ibv_qp_c
                          [&](std::string_view field, std::uint32_t most) {
                            return lower_capacity(request->cap, field, most);
                          }));
+  // Providers round the inline size up.
+  made.granted.max_inline_data = static_cast<std::uint32_t>(std::min<std::uint64_t>(
+      made.granted.max_inline_data, device.policy().ceiling("max_inline_data").value_or(UINT32_MAX)));
   request->cap = made.granted;
   if (sq != nullptr) *sq = make_handle(device, made, *request);
   if (sq == nullptr) device.keep(made.qp.get(), nullptr);
@@ -264,9 +270,14 @@ rdmashim_status rdmashim_create_qp(rdmashim_device* device, ibv_pd* pd, ibv_qp_i
 
 rdmashim_status rdmashim_adopt_qp(rdmashim_device* device, ibv_qp* qp, rdmashim_sq* sq) {
   return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(sq)}, [&]() -> Result<> {
-    const ibv_qp_cap cap = capacities_of(qp);
-    ibv_qp* target = device->provider_faults().hides_refusals ? gate_of(*device, qp) : qp;
-    *sq = {EmulatedSq::refusing_face(), target, device, cap.max_send_sge, cap.max_inline_data};
+    // A QP that was destroyed with the plain verbs may have left its state at this address.
+    const auto* known = dynamic_cast<SqState*>(device->state_of(qp));
+    *sq =
+        known != nullptr && known->qp_number == qp->qp_num
+            ? known->handle
+            : keep_state(*device, std::make_unique<EmulatedSq>(
+                                      *device, qp, ibv_qp_init_attr_ex{.cap = capacities_of(qp)},
+                                      EmulatedSq::Route{.gated = device->driver().suspects(kHiddenRefusal)}));
     return {};
   });
 }
@@ -274,5 +285,7 @@ rdmashim_status rdmashim_adopt_qp(rdmashim_device* device, ibv_qp* qp, rdmashim_
 rdmashim_status rdmashim_destroy_qp(rdmashim_device* device, ibv_qp* qp) {
   // The QP may have been created through the preload, by another part of the program.
   if (qp != nullptr && under_preload()) preload::forget_qp(*qp);
+  auto* state = device != nullptr ? dynamic_cast<SqState*>(device->state_of(qp)) : nullptr;
+  if (state != nullptr) state->discard_posted();
   return destroy_entry(device, "qp", qp);
 }

@@ -1,4 +1,4 @@
-// The ways out of the inline posting and polling calls. Nothing here runs when they succeed.
+// The error handlers of the inline posting and polling calls. Nothing here runs when they succeed.
 #include "shim/entry.hpp"
 #include "shim/explain/completion.hpp"
 #include "shim/explain/post.hpp"
@@ -29,35 +29,80 @@ rdmashim_status post_failed(Device* device, const PostAttempt& attempt, Explain 
   return status;
 }
 
+Pacer* holding_pacer(SqState& sq, int code) {
+  auto* emulation = code == Pacer::kHeldBack ? dynamic_cast<EmulatedSq*>(&sq) : nullptr;
+  return emulation != nullptr ? emulation->pacer() : nullptr;
+}
+
+SendQueue queue_of(const SqState& sq) {
+  return {sq.qp, sq.handle.private_max_sge, sq.handle.private_max_inline};
+}
+
+// `checked` says that the inline calls found no mistake in the batch.
+rdmashim_status batch_refused(SqState& sq, int code, bool checked) {
+  const SendQueue queue = queue_of(sq);
+  const bool emulated = dynamic_cast<EmulatedSq*>(&sq) != nullptr;
+  const BatchFault& fault = EmulatedSq::last_fault();
+  const bool may_repeat = !emulated || (fault.kind == BatchFault::Kind::provider && fault.index == 0);
+  const PostAttempt attempt{may_repeat ? &sq : nullptr, mark_of(*sq.qp, queue.max_sge, queue.max_inline),
+                            code};
+  return post_failed(&sq.device, attempt, [&] {
+    const Refusal refusal = refusal_of("ibv_wr_complete", code);
+    if (Pacer* pacer = holding_pacer(sq, code)) return held_back(*pacer, refusal.call);
+    return emulated ? explain_emulated_batch(sq.device, *sq.qp, fault, refusal)
+                    : explain_native_batch(sq.device, queue, refusal, checked);
+  });
+}
+
 }  // namespace
 }  // namespace rdmashim
 
 using namespace rdmashim;
 
-rdmashim_status rdmashim_send_failed(rdmashim_device* device, ibv_qp* target, uint32_t max_sge,
-                                     uint32_t max_inline, const ibv_send_wr* chain, const ibv_send_wr* bad,
-                                     int code) {
-  return post_failed(device, attempt_of(*target, mark_of(*target, max_sge, max_inline), code, chain, bad),
-                     [&] {
-                       EmulatedSq::Core* gate = EmulatedSq::behind(target);
-                       if (gate != nullptr && code == Pacer::kHeldBack)
-                         return held_back(gate->pacer, "ibv_post_send");
-                       const SendQueue queue{gate != nullptr ? gate->qp : target, max_sge, max_inline};
-                       return explain_send(*device, queue, chain, bad, refusal_of("ibv_post_send", code));
-                     });
+rdmashim_status rdmashim_send_failed(rdmashim_sq_state* state, ibv_qp*, uint32_t max_sge, uint32_t max_inline,
+                                     const ibv_send_wr* chain, const ibv_send_wr* bad, int code) {
+  auto& sq = *static_cast<SqState*>(state);
+  const PostAttempt attempt = attempt_of(*sq.qp, mark_of(*sq.qp, max_sge, max_inline), code, chain, bad);
+  return post_failed(&sq.device, attempt, [&] {
+    if (Pacer* pacer = holding_pacer(sq, code)) return held_back(*pacer, "ibv_post_send");
+    return explain_send(sq.device, {sq.qp, max_sge, max_inline}, chain, bad,
+                        refusal_of("ibv_post_send", code));
+  });
 }
 
-rdmashim_status rdmashim_batch_failed(rdmashim_device* device, rdmashim_wr_ops* ops, uint32_t max_sge,
-                                      uint32_t max_inline, int code) {
-  EmulatedSq::Core* emulated = EmulatedSq::behind(ops);
-  return post_failed(
-      device, {emulated == nullptr ? ops : nullptr, mark_of(ops->base, max_sge, max_inline), code}, [&] {
-        const Refusal refusal = refusal_of("ibv_wr_complete", code);
-        if (emulated == nullptr)
-          return explain_native_batch(*device, {&ops->base, max_sge, max_inline}, refusal);
-        if (code == Pacer::kHeldBack) return held_back(emulated->pacer, refusal.call);
-        return explain_emulated_batch(*device, *emulated->qp, EmulatedSq::last_fault(), refusal);
-      });
+// The first mistake stands.
+void rdmashim_private_wr_mistake(rdmashim_sq_state* state, rdmashim_private_mistake mistake, size_t asked) {
+  using Kind = BatchFault::Kind;
+  auto& sq = *static_cast<SqState*>(state);
+  if (sq.requests < 0) return;
+  const auto count = static_cast<std::size_t>(std::exchange(sq.requests, -1));
+  const auto kind = static_cast<Kind>(mistake);
+  if (kind == Kind::opcode) {
+    sq.mistake = {kind, count};
+  } else if (kind == Kind::too_long) {
+    sq.mistake = {kind, count, count + 1, count};
+  } else if (count == 0) {
+    sq.mistake = {Kind::no_operation};
+  } else {
+    sq.mistake = {kind, count - 1, asked,
+                  kind == Kind::sges ? sq.handle.private_max_sge : sq.handle.private_max_inline};
+  }
+}
+
+rdmashim_status rdmashim_private_wr_failed(rdmashim_sq_state* state, int code) {
+  auto& sq = *static_cast<SqState*>(state);
+  if (code != 0) return batch_refused(sq, code, true);
+  const BatchFault mistake = sq.mistake;
+  rdmashim_wr_abort(sq.handle);
+  return entry(&sq.device, {}, [&]() -> Result<> {
+    return fail(explain_emulated_batch(sq.device, *sq.qp, mistake, {"ibv_wr_complete", EINVAL, {}}));
+  });
+}
+
+// The inline calls of release 0.1 check nothing, and end here.
+extern "C" RDMASHIM_API rdmashim_status rdmashim_batch_failed(rdmashim_sq_state* state, rdmashim_wr_ops*,
+                                                              uint32_t, uint32_t, int code) {
+  return batch_refused(*static_cast<SqState*>(state), code, false);
 }
 
 rdmashim_status rdmashim_recv_failed(rdmashim_device* device, ibv_qp* qp, ibv_srq* srq,

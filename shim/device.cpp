@@ -28,11 +28,17 @@ bool Device::is_removed() const {
 template <class Question>
 auto Device::ask(Question question) {
   const std::scoped_lock lock(facts_mutex_);
-  if (!session_) {
-    session_ = std::make_unique<Session>(KernelDevice{std::string(name()), context_->device->dev_name},
-                                         Level::context);
-  }
+  const auto start_session = [&](std::string device_name) {
+    session_ = std::make_unique<Session>(KernelDevice{std::move(device_name), context_->device->dev_name},
+                                         Level::context, nullptr, context_);
+  };
+  if (!session_) start_session(std::string(name()));
   auto answer = question(*session_);
+  // The context keeps the name that the device had when it was listed.
+  if (const auto renamed = session_->has_asked_device() ? session_->device().new_name() : std::nullopt) {
+    start_session(*renamed);
+    answer = question(*session_);
+  }
   // Opening a context costs far more than all the questions that it can answer.
   if (session_->holds_context()) {
     for (const Feature feature : Feature::all()) session_->verdict(feature);
@@ -81,10 +87,43 @@ bool Device::has_flags(std::uint64_t flags) {
          0;
 }
 
-ProviderFaults Device::provider_faults() {
-  const std::scoped_lock lock(facts_mutex_);
-  if (!faults_) faults_ = policy_.is_preloaded() ? ProviderFaults{} : known_faults(*context_);
-  return *faults_;
+Verdict Device::tried_verdict(Feature feature) {
+  const KnownFault* fault = fault_of(feature);
+  if (fault == nullptr || policy_.withholds(feature) || !is_early_trial(fault->trial, driver())) {
+    if (!is_early_trial(feature, driver())) return verdict(feature);
+    return ask([&](Session& session) { return session.try_out(feature); });
+  }
+  return ask([&](Session& session) {
+    const Verdict own = session.verdict(feature);
+    const Verdict* trial = own.state != State::unsupported ? &session.try_out(fault->trial) : nullptr;
+    return after_trial(*fault, session.driver(), own, trial);
+  });
+}
+
+std::optional<Error> Device::fault_in(Feature feature, const char* call) {
+  const KnownFault& fault = *fault_of(feature);
+  if (!is_early_trial(fault.trial, driver())) return std::nullopt;
+  // The call has just worked, which is all that the feature's own probe could show.
+  const Verdict trial = ask([&](Session& session) { return session.try_out(fault.trial); });
+  const Verdict settled = after_trial(fault, driver(), supported(""), &trial);
+  if (!is_unsafe(settled)) return std::nullopt;
+  return fault_error(fault, settled).from({call, 0, {}});
+}
+
+std::vector<Limit> Device::limits() { return ask(device_limits); }
+
+bool Device::permits(Fallback fallback) {
+  return policy_.permits(fallback) &&
+         (fallback->exact_only_if == nullptr || policy_.names(fallback) || fallback->is_exact_on(driver()));
+}
+
+bool Device::fall_back_or_warn(Fallback fallback, const std::function<Error()>& cause) {
+  if (policy_.permits_repair(fallback)) {
+    record(fallback, cause);
+    return true;
+  }
+  if (!warned_[fallback.index()].exchange(true)) log_.write(offer(fallback, cause()).on(name()));
+  return false;
 }
 
 std::vector<Port> Device::ports() { return query_ports(context_).value_or(std::vector<Port>{}); }

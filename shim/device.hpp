@@ -12,9 +12,9 @@
 #include <unordered_map>
 
 #include "compat/ports.hpp"
-#include "compat/providers.hpp"
 #include "compat/verbs.hpp"
 #include "probes/device_attr.hpp"
+#include "probes/limits.hpp"
 #include "shim/log.hpp"
 #include "shim/policy.hpp"
 
@@ -53,8 +53,12 @@ class Device {
   ibv_device_attr_ex attrs();
   // Whether device_cap_flags_ex has any of these. An old library may not have asked the kernel.
   bool has_flags(std::uint64_t flags);
-  // None for an unmodified program, which keeps the provider that it would have had.
-  ProviderFaults provider_faults();
+  // The verdict that a report would give: for a feature that the driver is suspected of getting wrong, after
+  // a loopback trial on a private context.
+  Verdict tried_verdict(Feature feature);
+  // Why a call that succeeded must not be trusted, if the trial says so or could not be made.
+  std::optional<Error> fault_in(Feature feature, const char* call);
+  std::vector<Limit> limits();
   // Never cached: links and addresses change.
   std::vector<Port> ports();
 
@@ -76,12 +80,15 @@ class Device {
   }
   static Refusal withheld(const char* call) { return {call, EOPNOTSUPP, Layer::host}; }
 
+  // As the policy says; but one that is not exact on this driver must have been named.
+  bool permits(Fallback fallback);
+
   // Does `instead`, and records the fallback if that works. When the policy does not permit it, the error is
   // the cause with a remedy that says so. The cause is worked out only when someone will read it.
   template <class Instead>
   auto fall_back(Fallback fallback, const std::function<Error()>& cause, Instead instead)
       -> decltype(instead()) {
-    if (!policy_.permits(fallback)) return fail(offer(fallback, cause()));
+    if (!permits(fallback)) return fail(offer(fallback, cause()));
     auto outcome = instead();
     if (outcome) record(fallback, cause);
     return outcome;
@@ -90,10 +97,13 @@ class Device {
   Result<> fall_back(Fallback fallback, const std::function<Error()>& cause) {
     return fall_back(fallback, cause, [] { return Result<>(); });
   }
+  // For a faulty feature. Records the fallback if the policy lets it repair that, and otherwise warns once.
+  bool fall_back_or_warn(Fallback fallback, const std::function<Error()>& cause);
   // For a success that is known to be false. An unmodified program keeps it, and the error is only logged.
   Result<> false_success(Error why);
   Error offer(Fallback fallback, Error cause) const;
   void record(Fallback fallback, const std::function<Error()>& cause);
+  bool has_taken(Fallback fallback) const { return counts_[fallback.index()] != 0; }
   std::size_t fallbacks_taken(std::span<rdmashim_fallback> taken);
 
   // With null, it only forgets what an earlier object at that address left behind.
@@ -115,10 +125,10 @@ class Device {
   std::mutex facts_mutex_;
   std::unique_ptr<Session> session_;
   std::optional<ibv_device_attr_ex> attrs_;
-  std::optional<ProviderFaults> faults_;
 
   std::mutex mutex_;
   std::array<std::atomic<std::uint64_t>, Fallback::kCount> counts_{};
+  std::array<std::atomic<bool>, Fallback::kCount> warned_{};
   std::array<std::string, Fallback::kCount> causes_;
   std::vector<Fallback> order_taken_;
   std::optional<Route> route_;

@@ -10,7 +10,7 @@ rdmashim_status rdmashim_get_feature_sized(rdmashim_device* device, const char* 
                                            size_t size) {
   return entry(device, {RDMASHIM_NEED(id), RDMASHIM_NEED(feature)}, [&]() -> Result<> {
     RDMASHIM_TRY(asked, find_named<Feature>("feature", id));
-    const Verdict verdict = device->verdict(asked);
+    const Verdict verdict = device->tried_verdict(asked);
     rdmashim_feature answer{.state = static_cast<rdmashim_state>(verdict.state),
                             .refused_by = verdict.refused_by.bits(),
                             .likely = verdict.likely};

@@ -39,7 +39,7 @@ Result<> Policy::allow(const char* list, std::string_view source) {
           Error("bad_argument", text("{} works only for a program that links librdmashim", fallback->id))
               .fix("take it out"));
     }
-    if (!out_of_reach) permitted_.set(fallback.index());
+    if (!out_of_reach) named_.set(fallback.index());
   }
   return {};
 }
@@ -61,7 +61,7 @@ Result<> Policy::withhold(const char* list, std::string_view source) {
     RDMASHIM_TRY(feature, find_in<Feature>(source, "feature", word));
     if (!can_be_withheld(feature)) {
       return fail(
-          Error("bad_argument", text("{}: {} is the kernel's, and cannot be hidden", source, feature->id))
+          Error("bad_argument", text("{}: {} is no verb, and cannot be hidden", source, feature->id))
               .fix("name the usable feature that rests on it, such as mr.rereg or qp_attr.rate_limit"));
     }
     withheld_.set(feature.index());
@@ -70,6 +70,7 @@ Result<> Policy::withhold(const char* list, std::string_view source) {
   for (const auto& [feature, needs] : kDependencies) {
     if (withholds(needs)) withheld_.set(feature.index());
   }
+  if (withholds("op.send_inline")) ceilings_[Ceiling("max_inline_data").index()] = 0;
   return {};
 }
 
@@ -119,7 +120,7 @@ Result<Policy> Policy::read(const rdmashim_options& options, Interface interface
   RDMASHIM_CHECK(policy.lower(secure_getenv("RDMASHIM_LIMITS")));
   RDMASHIM_CHECK(policy.withhold(options.without, "without"));
   RDMASHIM_CHECK(policy.withhold(secure_getenv("RDMASHIM_WITHOUT"), "RDMASHIM_WITHOUT"));
-  policy.permitted_ &= ~policy.forbidden_;
+  policy.permitted_ = (policy.permitted_ | policy.named_) & ~policy.forbidden_;
   return policy;
 }
 

@@ -3,21 +3,24 @@
 
 #include <rdmashim/device.h>
 
+#include <algorithm>
 #include <array>
 #include <bitset>
 
 #include "probes/catalog.hpp"
 #include "probes/fallback_table.hpp"
+#include "probes/faults.hpp"
 #include "shim/ceilings.hpp"
 
 namespace rdmashim {
 
 enum class Interface : std::uint8_t { linked, preload };
 
-// The kernel's own commands cannot be hidden.
+// The kernel's own commands cannot be hidden, and a trial is no call of its own.
 inline bool can_be_withheld(Feature feature) {
-  return !feature->id.starts_with("uverbs.") && !feature->id.starts_with("umad.") &&
-         !feature->id.starts_with("mad.");
+  const auto is_trial = [&](const KnownFault& fault) { return fault.trial == feature; };
+  if (feature != "op.odp_write" && std::ranges::any_of(kKnownFaults, is_trial)) return false;
+  return !feature->id.starts_with("uverbs.") && !feature->id.starts_with("umad.");
 }
 
 class Policy {
@@ -31,6 +34,12 @@ class Policy {
   bool refuses_stand_in(Fallback fallback) const { return unsafe_[fallback.index()]; }
 
   bool permits(Fallback fallback) const { return permitted_[fallback.index()]; }
+  bool names(Fallback fallback) const { return named_[fallback.index()]; }
+  // To replace a faulty feature, an exact fallback need not be named under the preload either.
+  bool permits_repair(Fallback fallback) const {
+    return permits(fallback) ||
+           (fallback->tier == Tier::exact && !forbids(fallback) && !refuses_stand_in(fallback));
+  }
   bool forbids(Fallback fallback) const { return forbidden_[fallback.index()]; }
   bool withholds(Feature feature) const { return withheld_[feature.index()]; }
   bool withholds_any() const { return withheld_.any(); }
@@ -51,6 +60,7 @@ class Policy {
   Result<> withhold(const char* list, std::string_view source);
 
   std::bitset<Fallback::kCount> permitted_;
+  std::bitset<Fallback::kCount> named_;
   std::bitset<Fallback::kCount> forbidden_;
   std::bitset<Feature::kCount> withheld_;
   std::uint32_t withheld_mask_ = 0;

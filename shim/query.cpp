@@ -71,6 +71,10 @@ rdmashim_status rdmashim_query_device_ex_sized(rdmashim_device* device, ibv_devi
       RDMASHIM_TRY(fields, reported_to(*device, answer, *extended));
       *reported = fields;
     }
+    // Programs look before they ask, and the library would refuse the registration.
+    const bool pages = (answer->odp_caps.general_caps & IBV_ODP_SUPPORT) != 0;
+    if (pages && !device->policy().is_preloaded() && device->fault_in("mr.odp", "ibv_query_device_ex"))
+      answer->odp_caps = {};
     apply_policy(device->policy(), *answer);
     answer.copy_to(attr);
     return {};

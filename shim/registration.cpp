@@ -20,6 +20,10 @@ bool moves_address(const Region& region) {
 
 bool is_implicit(const Region& region) { return region.address == nullptr && region.length == SIZE_MAX; }
 
+Feature paging_of(const Region& region) {
+  return is_implicit(region) ? Feature("mr.implicit_odp") : "mr.odp";
+}
+
 bool lacks(Device& device, Feature feature) { return device.verdict(feature).state == State::unsupported; }
 
 // The oldest call that can carry the request, since every newer one ends up in the same place.
@@ -27,8 +31,7 @@ Native<ibv_mr*> register_natively(const Device& device, const Region& region, un
   const auto& [pd, address, length, iova, unused, has_iova] = region;
   const Policy& policy = device.policy();
   const bool paging = (access & IBV_ACCESS_ON_DEMAND) != 0;
-  if (policy.withholds("mr.basic") ||
-      (paging && policy.withholds(is_implicit(region) ? Feature("mr.implicit_odp") : "mr.odp"))) {
+  if (policy.withholds("mr.basic") || (paging && policy.withholds(paging_of(region)))) {
     return tl::unexpected(Device::withheld("ibv_reg_mr"));
   }
   if ((access & IBV_ACCESS_OPTIONAL_RANGE) != 0) {
@@ -57,22 +60,46 @@ Result<Native<Owned<ibv_mr>>> with_optional_flags(Device& device, unsigned acces
   return Outcome(tl::in_place, std::move(strict));
 }
 
-// Old kernels accept flags that they do not know. This costs a query, once, and only with such a flag.
-std::optional<Feature> falsely_accepted(Device& device, unsigned access) {
-  if ((access & IBV_ACCESS_ON_DEMAND) != 0 && (device.attrs().odp_caps.general_caps & IBV_ODP_SUPPORT) == 0 &&
-      lacks(device, "mr.odp")) {
-    return Feature("mr.odp");
-  }
-  if ((access & kFlushFlags) != 0 && !device.has_flags(kFlushes)) return Feature("op.flush");
-  return std::nullopt;
+// Where the probe could not tell, the context's own attributes decide.
+bool lacks_paging(Device& device, Feature feature) {
+  const State state = device.verdict(feature).state;
+  return conclusive(state) ? state == State::unsupported
+                           : (device.attrs().odp_caps.general_caps & IBV_ODP_SUPPORT) == 0;
 }
 
-Result<Owned<ibv_mr>> without_paging(Device& device, Region region, const Refusal& refusal) {
-  if (is_implicit(region)) return fail(explain_lack(device, "mr.implicit_odp", refusal, "access"));
+// Old kernels accept a flag that they do not know, and some drivers page wrongly.
+Fault check_paging(Device& device, const Region& region) {
+  if ((region.access & IBV_ACCESS_ON_DEMAND) == 0) return std::nullopt;
+  if ((device.attrs().odp_caps.general_caps & IBV_ODP_SUPPORT) == 0 && lacks(device, "mr.odp"))
+    return explain_lack(device, "mr.odp", {"ibv_reg_mr", 0, {}}, "access");
+  Fault fault = device.fault_in(paging_of(region), "ibv_reg_mr");
+  if (fault) fault->field = "access";
+  return fault;
+}
+
+Result<Owned<ibv_mr>> pin_instead(Device& device, Region region, const std::function<Error()>& cause) {
+  if (is_implicit(region)) return fail(cause());
   region.access &= ~unsigned{IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB};
-  return device.fall_back(
-      "odp.pin", [&] { return explain_lack(device, "mr.odp", refusal, "access"); },
-      [&] { return register_region(device, region); });
+  return device.fall_back("odp.pin", cause, [&] { return register_region(device, region); });
+}
+
+// For a registration that the stack accepted. Each check costs nothing unless its flag or an iova is given.
+Result<Owned<ibv_mr>> check_accepted(Device& device, const Region& region, Owned<ibv_mr> made) {
+  if (const Fault fault = check_paging(device, region)) {
+    if (!device.policy().is_preloaded() || (device.permits("odp.pin") && !is_implicit(region))) {
+      made.reset();
+      return pin_instead(device, region, [&] { return *fault; });
+    }
+    RDMASHIM_CHECK(device.false_success(is_implicit(region) ? *fault : device.offer("odp.pin", *fault)));
+  }
+  if ((region.access & kFlushFlags) != 0 && !device.has_flags(kFlushes))
+    RDMASHIM_CHECK(device.false_success(explain_lack(device, "op.flush", {"ibv_reg_mr", 0, {}}, "access")));
+  if (Fault fault = moves_address(region) ? device.fault_in("mr.iova", "ibv_reg_mr_iova") : std::nullopt) {
+    if (!fault->likely) fault = Error("iova_ignored").from({"ibv_reg_mr_iova", 0, {}});
+    RDMASHIM_CHECK(device.false_success(
+        std::move(*fault).in("iova", region.iova, reinterpret_cast<std::uintptr_t>(region.address))));
+  }
+  return made;
 }
 
 Result<Owned<ibv_mr>> without_iova(Device& device, Region region, const Refusal& refusal) {
@@ -130,35 +157,19 @@ Result<Owned<ibv_mr>> register_region(Device& device, const Region& region) {
   if (region.has_iova && device.policy().withholds("mr.iova")) {
     return without_iova(device, region, Device::withheld("ibv_reg_mr_iova"));
   }
-  if (moves_address(region) && device.driver().suspects(kIovaIgnored)) {
-    RDMASHIM_CHECK(
-        device.false_success(Error("iova_ignored")
-                                 .from({"ibv_reg_mr_iova", 0, {}})
-                                 .in("iova", region.iova, reinterpret_cast<std::uintptr_t>(region.address))));
-  }
   if (!is_implicit(region))
     RDMASHIM_CHECK(device.policy().check("max_mr_size", "ibv_reg_mr", "length", region.length));
   RDMASHIM_TRY(native, with_optional_flags(device, region.access, [&](unsigned access) {
                  return register_natively(device, region, access);
                }));
-  if (native) {
-    const auto missing = falsely_accepted(device, region.access);
-    if (!missing) return std::move(*native);
-    const Refusal silent{"ibv_reg_mr", 0, {}};
-    if (*missing == "mr.odp" && (device.policy().permits("odp.pin") || !device.policy().is_preloaded())) {
-      native->reset();
-      return without_paging(device, region, silent);
-    }
-    RDMASHIM_CHECK(device.false_success(explain_lack(device, *missing, silent, "access")));
-    return std::move(*native);
-  }
+  if (native) return check_accepted(device, region, std::move(*native));
 
   const Refusal& refusal = native.error();
   if (region.has_iova && refusal.by.has(Layer::library)) return without_iova(device, region, refusal);
-  const Feature paging = is_implicit(region) ? Feature("mr.implicit_odp") : "mr.odp";
-  if ((region.access & IBV_ACCESS_ON_DEMAND) != 0 && refusal.may_be_unsupported() && lacks(device, paging)) {
-    return without_paging(device, region, refusal);
-  }
+  const Feature paging = paging_of(region);
+  if ((region.access & IBV_ACCESS_ON_DEMAND) != 0 && refusal.may_be_unsupported() &&
+      lacks_paging(device, paging))
+    return pin_instead(device, region, [&] { return explain_lack(device, paging, refusal, "access"); });
   if ((region.access & kFlushFlags) != 0 && refusal.may_be_unsupported() && !device.has_flags(kFlushes)) {
     return fail(explain_lack(device, "op.flush", {refusal.call, refusal.code, Layer::driver, refusal.native},
                              "access"));
@@ -212,6 +223,9 @@ rdmashim_status rdmashim_advise_mr(rdmashim_device* device, ibv_pd* pd, int advi
   return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(ranges)}, [&]() -> Result<> {
     const Native<> advised = device->attempt("mr.advise", RDMASHIM_SLOT(pd->context, advise_mr), pd,
                                              static_cast<ibv_advise_mr_advice>(advice), flags, ranges, count);
+    // The driver has the call, and refuses it for a region that odp.pin has pinned.
+    if (!advised && !advised.error().says_unsupported() && device->has_taken("odp.pin"))
+      return device->fall_back("advise.drop", [&] { return explain_common(*device, advised.error()); });
     if (advised || !advised.error().says_unsupported()) return explained(*device, advised);
     return device->fall_back("advise.drop",
                              [&] { return explain_lack(*device, "mr.advise", advised.error()); });

@@ -17,7 +17,7 @@ class Request {
   Request sges(const ibv_sge* data, std::size_t count) const {
     return rdmashim_wr_set_sge_list(sq_, count, data), *this;
   }
-  // The data is copied before these two return. Give IBV_SEND_INLINE to add() as well: rxe needs it.
+  // The data is copied before these two return.
   Request inline_data(const void* data, std::size_t length) const {
     return rdmashim_wr_set_inline_data(sq_, data, length), *this;
   }
@@ -39,12 +39,10 @@ struct Remote {
   std::uint32_t rkey;
 };
 
-// It holds the queue's lock until post(). Destroyed before that, it posts nothing. The handle must outlive
-// it.
+// It holds the queue's lock until post(). Destroyed before that, it posts nothing.
 class Batch {
  public:
-  explicit Batch(const rdmashim_sq& sq) : handle_(sq), sq_(sq) { rdmashim_wr_start(sq_); }
-  explicit Batch(const rdmashim_sq&&) = delete;
+  explicit Batch(rdmashim_sq sq) : sq_(sq) { rdmashim_wr_start(sq_); }
   Batch(const Batch&) = delete;
   Batch& operator=(const Batch&) = delete;
   ~Batch() {
@@ -87,11 +85,10 @@ class Batch {
   // Ends the batch, whatever the result. See rdmashim_wr_complete().
   Expected<> post() {
     open_ = false;
-    return Expected<>(rdmashim_batch_outcome(&handle_, sq_.private_wr->complete(sq_.private_wr)));
+    return Expected<>(rdmashim_wr_complete(sq_));
   }
 
  private:
-  const rdmashim_sq& handle_;  // read after a failure, so that of the copy only one pointer is ever loaded
   rdmashim_sq sq_;
   bool open_ = true;
 };

@@ -1,5 +1,5 @@
-/* Posting work. All of it is inline, and runs the same instructions as the verbs. Include
- * <rdmashim/rdmashim.h> rather than this file. */
+/* Posting work. All of it is inline. A classic post runs the same instructions as the verb, and a batch a few
+ * more, to check it. Include <rdmashim/rdmashim.h> rather than this file. */
 #ifndef RDMASHIM_POST_H
 #define RDMASHIM_POST_H
 
@@ -48,27 +48,44 @@ struct rdmashim_wr_ops {
                 uint8_t level);
 };
 
+/* Internal: what the inline calls check a batch against. The SQ's lock guards `requests`. */
+typedef struct rdmashim_sq_state {
+  uint64_t operations; /* the QP's send_ops_flags */
+  uint32_t depth;
+  int32_t requests; /* in the open batch; negative after a mistake */
+} rdmashim_sq_state;
+
+enum rdmashim_private_mistake {
+  RDMASHIM_PRIVATE_BAD_OPERATION = 1,
+  RDMASHIM_PRIVATE_NO_OPERATION = 2,
+  RDMASHIM_PRIVATE_TOO_MANY_SGES = 3,
+  RDMASHIM_PRIVATE_INLINE_TOO_LARGE = 4,
+  RDMASHIM_PRIVATE_TOO_LONG = 5
+};
+
 /* A QP's send queue, native or emulated. Pass it by value; it lasts as long as the QP. The fields are
  * private: what they point to may be the shim's, and must never reach a verb. */
 typedef struct rdmashim_sq {
   rdmashim_wr_ops* private_wr;
   struct ibv_qp* private_post;
-  rdmashim_device* private_device;
+  rdmashim_sq_state* private_state;
   uint32_t private_max_sge;
   uint32_t private_max_inline;
 } rdmashim_sq;
 
 #define RDMASHIM_COLD __attribute__((cold))
 
-/* The ways out of the inline calls. */
-RDMASHIM_API RDMASHIM_COLD rdmashim_status rdmashim_send_failed(rdmashim_device* device,
+/* Internal: error handlers for the inline post functions. Do not call them directly. */
+RDMASHIM_API RDMASHIM_COLD rdmashim_status rdmashim_send_failed(rdmashim_sq_state* state,
                                                                 struct ibv_qp* target, uint32_t max_sge,
                                                                 uint32_t max_inline,
                                                                 const struct ibv_send_wr* chain,
                                                                 const struct ibv_send_wr* bad, int code);
-RDMASHIM_API RDMASHIM_COLD rdmashim_status rdmashim_batch_failed(rdmashim_device* device,
-                                                                 rdmashim_wr_ops* ops, uint32_t max_sge,
-                                                                 uint32_t max_inline, int code);
+RDMASHIM_API RDMASHIM_COLD void rdmashim_private_wr_mistake(rdmashim_sq_state* state,
+                                                            enum rdmashim_private_mistake mistake,
+                                                            size_t asked);
+/* `code` is from ibv_wr_complete, or 0 for a batch with a mistake, which is still open. */
+RDMASHIM_API RDMASHIM_COLD rdmashim_status rdmashim_private_wr_failed(rdmashim_sq_state* state, int code);
 RDMASHIM_API RDMASHIM_COLD rdmashim_status rdmashim_recv_failed(rdmashim_device* device, struct ibv_qp* qp,
                                                                 struct ibv_srq* srq,
                                                                 const struct ibv_recv_wr* chain,
@@ -86,13 +103,37 @@ static inline rdmashim_status rdmashim_as_failure(rdmashim_status status) {
 static inline rdmashim_status rdmashim_send_outcome(const rdmashim_sq* sq, const struct ibv_send_wr* chain,
                                                     struct ibv_send_wr* const* bad, int code) {
   if (code == 0) return RDMASHIM_OK;
-  return rdmashim_as_failure(rdmashim_send_failed(sq->private_device, sq->private_post, sq->private_max_sge,
+  return rdmashim_as_failure(rdmashim_send_failed(sq->private_state, sq->private_post, sq->private_max_sge,
                                                   sq->private_max_inline, chain, *bad, code));
 }
-static inline rdmashim_status rdmashim_batch_outcome(const rdmashim_sq* sq, int code) {
-  if (code == 0) return RDMASHIM_OK;
-  return rdmashim_as_failure(rdmashim_batch_failed(sq->private_device, sq->private_wr, sq->private_max_sge,
-                                                   sq->private_max_inline, code));
+
+/* Internal: up to IBV_WR_TSO, an operation's bit in send_ops_flags is its opcode. These two are newer. */
+enum { RDMASHIM_PRIVATE_FLUSH_BIT = 11, RDMASHIM_PRIVATE_ATOMIC_WRITE_BIT = 12 };
+
+/* Internal: whether the batch may have one more WR. `bit` is its operation's bit in send_ops_flags. */
+static inline bool rdmashim_private_admit(rdmashim_sq sq, int bit) {
+  rdmashim_sq_state* state = sq.private_state;
+  if ((state->operations >> bit & 1) == 0) {
+    rdmashim_private_wr_mistake(state, RDMASHIM_PRIVATE_BAD_OPERATION, 0);
+    return false;
+  }
+  if ((uint32_t)state->requests >= state->depth) {
+    rdmashim_private_wr_mistake(state, RDMASHIM_PRIVATE_TOO_LONG, 0);
+    return false;
+  }
+  ++state->requests;
+  return true;
+}
+
+/* Internal: whether there is a WR for a setter to apply to, and `asked` is within its limit. */
+static inline bool rdmashim_private_may_set(rdmashim_sq sq, size_t asked, uint32_t most,
+                                            enum rdmashim_private_mistake otherwise) {
+  if (sq.private_state->requests > 0 && asked <= most) return true;
+  rdmashim_private_wr_mistake(sq.private_state, otherwise, asked);
+  return false;
+}
+static inline bool rdmashim_private_has_wr(rdmashim_sq sq) {
+  return rdmashim_private_may_set(sq, 0, 0, RDMASHIM_PRIVATE_NO_OPERATION);
 }
 
 /* As with the verbs, the requests before *bad have been posted, and `bad` must not be NULL. A full queue is
@@ -120,13 +161,25 @@ static inline rdmashim_status rdmashim_post_srq_recv(rdmashim_device* device, st
 /* A batch, as with ibv_wr_*: start; then for each request rdmashim_wr_next(), one operation that was named in
  * send_ops_flags, and its setters; then complete or abort. From start to end the thread holds the queue's
  * lock. */
-static inline void rdmashim_wr_start(rdmashim_sq sq) { sq.private_wr->start(sq.private_wr); }
+static inline void rdmashim_wr_start(rdmashim_sq sq) {
+  sq.private_wr->start(sq.private_wr);
+  sq.private_state->requests = 0;
+}
 static inline void rdmashim_wr_abort(rdmashim_sq sq) { sq.private_wr->abort(sq.private_wr); }
 
-/* After a failure nothing was posted, with one exception. If an emulated queue fills in mid-batch, the error
- * is "batch_cut_short" with the field "requests", and `allowed` says how many from the front were posted. */
+/* Posts all of the batch, or none of it. RDMASHIM_ERR_RETRY means that it will fit once the SQ has room. An
+ * operation outside send_ops_flags, too many SGEs, too much inline data and more WRs than max_send_wr are
+ * other errors, on every provider.
+ *
+ * Only if a provider refuses a WR of an emulated batch for a cause that it does not advertise, the reason is
+ * "batch_cut_short", and the error's `allowed` says how many WRs from the front were posted. */
 static inline rdmashim_status rdmashim_wr_complete(rdmashim_sq sq) {
-  return rdmashim_batch_outcome(&sq, sq.private_wr->complete(sq.private_wr));
+  int code = 0;
+  if (sq.private_state->requests >= 0) {
+    code = sq.private_wr->complete(sq.private_wr);
+    if (code == 0) return RDMASHIM_OK;
+  }
+  return rdmashim_as_failure(rdmashim_private_wr_failed(sq.private_state, code));
 }
 
 /* The id and the enum ibv_send_flags of the operations that follow. */
@@ -136,72 +189,84 @@ static inline void rdmashim_wr_next(rdmashim_sq sq, uint64_t wr_id, unsigned fla
 }
 
 /* Immediate data is in network byte order, as in the verbs. */
-static inline void rdmashim_wr_send(rdmashim_sq sq) { sq.private_wr->send(sq.private_wr); }
+static inline void rdmashim_wr_send(rdmashim_sq sq) {
+  if (rdmashim_private_admit(sq, IBV_WR_SEND)) sq.private_wr->send(sq.private_wr);
+}
 static inline void rdmashim_wr_send_imm(rdmashim_sq sq, uint32_t immediate) {
-  sq.private_wr->send_imm(sq.private_wr, immediate);
+  if (rdmashim_private_admit(sq, IBV_WR_SEND_WITH_IMM)) sq.private_wr->send_imm(sq.private_wr, immediate);
 }
 static inline void rdmashim_wr_send_inv(rdmashim_sq sq, uint32_t rkey) {
-  sq.private_wr->send_inv(sq.private_wr, rkey);
+  if (rdmashim_private_admit(sq, IBV_WR_SEND_WITH_INV)) sq.private_wr->send_inv(sq.private_wr, rkey);
 }
 static inline void rdmashim_wr_send_tso(rdmashim_sq sq, const void* header, uint16_t header_size,
                                         uint16_t mss) {
-  sq.private_wr->send_tso(sq.private_wr, header, header_size, mss);
+  if (rdmashim_private_admit(sq, IBV_WR_TSO))
+    sq.private_wr->send_tso(sq.private_wr, header, header_size, mss);
 }
 static inline void rdmashim_wr_rdma_write(rdmashim_sq sq, uint32_t rkey, uint64_t address) {
-  sq.private_wr->rdma_write(sq.private_wr, rkey, address);
+  if (rdmashim_private_admit(sq, IBV_WR_RDMA_WRITE)) sq.private_wr->rdma_write(sq.private_wr, rkey, address);
 }
 static inline void rdmashim_wr_rdma_write_imm(rdmashim_sq sq, uint32_t rkey, uint64_t address,
                                               uint32_t immediate) {
-  sq.private_wr->rdma_write_imm(sq.private_wr, rkey, address, immediate);
+  if (rdmashim_private_admit(sq, IBV_WR_RDMA_WRITE_WITH_IMM))
+    sq.private_wr->rdma_write_imm(sq.private_wr, rkey, address, immediate);
 }
 static inline void rdmashim_wr_rdma_read(rdmashim_sq sq, uint32_t rkey, uint64_t address) {
-  sq.private_wr->rdma_read(sq.private_wr, rkey, address);
+  if (rdmashim_private_admit(sq, IBV_WR_RDMA_READ)) sq.private_wr->rdma_read(sq.private_wr, rkey, address);
 }
 static inline void rdmashim_wr_atomic_cmp_swp(rdmashim_sq sq, uint32_t rkey, uint64_t address,
                                               uint64_t compare, uint64_t swap) {
-  sq.private_wr->atomic_cmp_swp(sq.private_wr, rkey, address, compare, swap);
+  if (rdmashim_private_admit(sq, IBV_WR_ATOMIC_CMP_AND_SWP))
+    sq.private_wr->atomic_cmp_swp(sq.private_wr, rkey, address, compare, swap);
 }
 static inline void rdmashim_wr_atomic_fetch_add(rdmashim_sq sq, uint32_t rkey, uint64_t address,
                                                 uint64_t add) {
-  sq.private_wr->atomic_fetch_add(sq.private_wr, rkey, address, add);
+  if (rdmashim_private_admit(sq, IBV_WR_ATOMIC_FETCH_AND_ADD))
+    sq.private_wr->atomic_fetch_add(sq.private_wr, rkey, address, add);
 }
 static inline void rdmashim_wr_atomic_write(rdmashim_sq sq, uint32_t rkey, uint64_t address,
                                             const void* value) {
-  sq.private_wr->atomic_write(sq.private_wr, rkey, address, value);
+  if (rdmashim_private_admit(sq, RDMASHIM_PRIVATE_ATOMIC_WRITE_BIT))
+    sq.private_wr->atomic_write(sq.private_wr, rkey, address, value);
 }
 static inline void rdmashim_wr_flush(rdmashim_sq sq, uint32_t rkey, uint64_t address, size_t length,
                                      uint8_t type, uint8_t level) {
-  sq.private_wr->flush(sq.private_wr, rkey, address, length, type, level);
+  if (rdmashim_private_admit(sq, RDMASHIM_PRIVATE_FLUSH_BIT))
+    sq.private_wr->flush(sq.private_wr, rkey, address, length, type, level);
 }
 static inline void rdmashim_wr_bind_mw(rdmashim_sq sq, struct ibv_mw* mw, uint32_t rkey,
                                        const struct ibv_mw_bind_info* info) {
-  sq.private_wr->bind_mw(sq.private_wr, mw, rkey, info);
+  if (rdmashim_private_admit(sq, IBV_WR_BIND_MW)) sq.private_wr->bind_mw(sq.private_wr, mw, rkey, info);
 }
 static inline void rdmashim_wr_local_inv(rdmashim_sq sq, uint32_t rkey) {
-  sq.private_wr->local_inv(sq.private_wr, rkey);
+  if (rdmashim_private_admit(sq, IBV_WR_LOCAL_INV)) sq.private_wr->local_inv(sq.private_wr, rkey);
 }
 
 static inline void rdmashim_wr_set_sge(rdmashim_sq sq, uint32_t lkey, uint64_t address, uint32_t length) {
-  sq.private_wr->set_sge(sq.private_wr, lkey, address, length);
+  if (rdmashim_private_has_wr(sq)) sq.private_wr->set_sge(sq.private_wr, lkey, address, length);
 }
 static inline void rdmashim_wr_set_sge_list(rdmashim_sq sq, size_t count, const struct ibv_sge* sges) {
-  sq.private_wr->set_sge_list(sq.private_wr, count, sges);
+  if (rdmashim_private_may_set(sq, count, sq.private_max_sge, RDMASHIM_PRIVATE_TOO_MANY_SGES))
+    sq.private_wr->set_sge_list(sq.private_wr, count, sges);
 }
-/* The data is copied before these two return. Give IBV_SEND_INLINE to rdmashim_wr_next() as well: rxe's own
- * batches need it. */
+/* The data is copied before these two return. IBV_SEND_INLINE is not needed. */
 static inline void rdmashim_wr_set_inline_data(rdmashim_sq sq, const void* address, size_t length) {
-  sq.private_wr->set_inline_data(sq.private_wr, address, length);
+  if (rdmashim_private_may_set(sq, length, sq.private_max_inline, RDMASHIM_PRIVATE_INLINE_TOO_LARGE))
+    sq.private_wr->set_inline_data(sq.private_wr, address, length);
 }
 static inline void rdmashim_wr_set_inline_data_list(rdmashim_sq sq, size_t count,
                                                     const rdmashim_buffer* buffers) {
-  sq.private_wr->set_inline_data_list(sq.private_wr, count, buffers);
+  size_t length = 0;
+  for (size_t i = 0; i < count; ++i) length += buffers[i].length;
+  if (rdmashim_private_may_set(sq, length, sq.private_max_inline, RDMASHIM_PRIVATE_INLINE_TOO_LARGE))
+    sq.private_wr->set_inline_data_list(sq.private_wr, count, buffers);
 }
 static inline void rdmashim_wr_set_ud_addr(rdmashim_sq sq, struct ibv_ah* ah, uint32_t qp_number,
                                            uint32_t qkey) {
-  sq.private_wr->set_ud_addr(sq.private_wr, ah, qp_number, qkey);
+  if (rdmashim_private_has_wr(sq)) sq.private_wr->set_ud_addr(sq.private_wr, ah, qp_number, qkey);
 }
 static inline void rdmashim_wr_set_xrc_srqn(rdmashim_sq sq, uint32_t srq_number) {
-  sq.private_wr->set_xrc_srqn(sq.private_wr, srq_number);
+  if (rdmashim_private_has_wr(sq)) sq.private_wr->set_xrc_srqn(sq.private_wr, srq_number);
 }
 
 #ifdef __cplusplus

@@ -54,6 +54,12 @@ Error describe(const BatchFault& fault, ibv_qp_type type) {
       return Error("batch_too_large",
                    text("the batch has more than the {} requests that the queue holds", allowed))
           .in("requests", asked, allowed);
+    case Kind::faulty_list:
+      return about(index, "feature_faulty", "opcode",
+                   "is a flush or an atomic write, in a batch with an SGE list that this provider would "
+                   "miscount")
+          .by(Layer::provider)
+          .fix("post the two in separate batches, or upgrade to rdma-core 63 or later");
     default:
       return about(index, "bad_opcode", "opcode",
                    text("has an operation that this {} QP was not created for", name(type)));
@@ -219,16 +225,18 @@ Error explain_recv(Device& device, ibv_qp* qp, ibv_srq* srq, const ibv_recv_wr* 
   return otherwise(device, qp, IBV_QPS_INIT, refusal, "the SGEs and the QP's state");
 }
 
-// A provider keeps no record of the request that it refused, and gives one code for all three causes.
-Error explain_native_batch(Device& device, const SendQueue& queue, const Refusal& refusal) {
+// A provider keeps no record of the request that it refused, and gives one code for all four causes.
+Error explain_native_batch(Device& device, const SendQueue& queue, const Refusal& refusal, bool checked) {
   if (!may_be_full(refusal) && refusal.code != ENOSPC)
     return otherwise(device, queue.qp, IBV_QPS_RTS, refusal, "the QP's state");
-  return Error("queue_full", text("nothing was posted: the send queue is full, unless a request has more "
-                                  "than {} SGEs or {} inline bytes",
-                                  queue.max_sge, queue.max_inline))
+  const std::string doubt = text(
+      ", unless the batch is longer than the queue, or a request has more than {} SGEs "
+      "or {} inline bytes",
+      queue.max_sge, queue.max_inline);
+  return Error("queue_full", text("nothing was posted: the send queue is full{}", checked ? "" : doubt))
       .from(refusal)
       .in("requests", {}, 0)
-      .inferred();
+      .inferred(!checked);
 }
 
 Error explain_emulated_batch(Device& device, ibv_qp& qp, const BatchFault& fault, const Refusal& refusal) {
@@ -237,14 +245,14 @@ Error explain_emulated_batch(Device& device, ibv_qp& qp, const BatchFault& fault
     error.message += "; nothing was posted";
     return error;
   }
-  // A caller that is told to retry would post the first requests twice.
-  Error error = refusal.code == ENOMEM
-
-                    ? Error(fault.index == 0 ? Reason("queue_full") : Reason("batch_cut_short"),
-                            "the send queue is full")
-                          .from(refusal)
-                    : otherwise(device, &qp, IBV_QPS_RTS, refusal, "each request, and the QP's state");
-  error.message += text("; {} of the batch's {} requests were posted", fault.index, fault.asked);
+  if (fault.index == 0 && refusal.code == ENOMEM) return explain_native_batch(device, {&qp}, refusal, true);
+  Error error = otherwise(device, &qp, IBV_QPS_RTS, refusal, "each request, and the QP's state");
+  // A caller that took any other reason for "nothing was posted" would post the first requests twice.
+  if (fault.index != 0) {
+    error = Error("batch_cut_short", text("request {} was refused ({}); the {} before it were posted",
+                                          fault.index, error.message, fault.index))
+                .from(refusal);
+  }
   return std::move(error).in("requests", fault.asked, fault.index);
 }
 

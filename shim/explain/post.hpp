@@ -24,7 +24,9 @@ Error explain_send(Device& device, const SendQueue& queue, const ibv_send_wr* ch
 Error explain_recv(Device& device, ibv_qp* qp, ibv_srq* srq, const ibv_recv_wr* chain, const ibv_recv_wr* bad,
                    const Refusal& refusal);
 
-Error explain_native_batch(Device& device, const SendQueue& queue, const Refusal& refusal);
+// `checked` says that the batch is known to be within the QP's limits.
+Error explain_native_batch(Device& device, const SendQueue& queue, const Refusal& refusal,
+                           bool checked = false);
 Error explain_emulated_batch(Device& device, ibv_qp& qp, const BatchFault& fault, const Refusal& refusal);
 
 Error explain_bind(Device& device, const ibv_qp& qp, const ibv_mw& mw, const ibv_mw_bind_info& info,

@@ -24,13 +24,6 @@ std::uint64_t payload(const ibv_send_wr* first, const ibv_send_wr* end) {
   return bytes;
 }
 
-// siw names the request that it refused, and then returns its doorbell's success.
-int post_checked(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
-  *bad = nullptr;
-  const int code = ibv_post_send(qp, chain, bad);
-  return code == 0 && *bad != nullptr ? -1 : code;
-}
-
 }  // namespace
 
 void Pacer::set_rate(std::uint32_t kbps) {
@@ -38,9 +31,9 @@ void Pacer::set_rate(std::uint32_t kbps) {
   if (kbps_.exchange(kbps) != kbps) paid_until_ = {};
 }
 
-int Pacer::post(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
+int Pacer::post_paced(ibv_send_wr* chain, ibv_send_wr** bad, const std::function<int()>& send) {
   const std::uint32_t kbps = rate();
-  if (kbps == 0) return post_checked(qp, chain, bad);
+  if (kbps == 0) return send();
   const Uncancellable whole;  // rxe and siw ring their doorbell with write().
   const std::scoped_lock lock(lock_);
   const Clock::time_point now = Clock::now();
@@ -48,7 +41,7 @@ int Pacer::post(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
     *bad = chain;
     return kHeldBack;
   }
-  const int code = post_checked(qp, chain, bad);
+  const int code = send();
   const std::chrono::duration<double, std::milli> cost(
       8.0 * static_cast<double>(payload(chain, code == 0 ? nullptr : *bad)) / kbps);
   const Clock::time_point from =

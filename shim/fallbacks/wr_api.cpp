@@ -2,6 +2,9 @@
 
 #include <cstring>
 
+#include "compat/newer_verbs.hpp"
+#include "shim/fallbacks/wr_replay.hpp"
+
 namespace rdmashim {
 namespace {
 
@@ -95,6 +98,21 @@ void atomic(Face* face, ibv_wr_opcode opcode, const decltype(ibv_send_wr::wr.ato
 void bind_mw(Face* face, ibv_mw* mw, std::uint32_t rkey, const ibv_mw_bind_info* info) {
   if (ibv_send_wr* request = begin(face, IBV_WR_BIND_MW, 0, kSges | kInline))
     request->bind_mw = {mw, rkey, *info};
+}
+
+void without_data(Face* face, ibv_wr_opcode opcode, const decltype(ibv_send_wr::wr.atomic)& operands) {
+  if (ibv_send_wr* request = begin(face, opcode, 0, kSges | kInline)) request->wr.atomic = operands;
+}
+
+void atomic_write(Face* face, std::uint32_t rkey, std::uint64_t address, const void* data) {
+  std::uint64_t value = 0;
+  std::memcpy(&value, data, sizeof value);
+  without_data(face, IBV_WR_ATOMIC_WRITE, atomic_write_operands(rkey, address, value));
+}
+
+void flush(Face* face, std::uint32_t rkey, std::uint64_t address, std::size_t length, std::uint8_t type,
+           std::uint8_t level) {
+  without_data(face, kWrFlush, flush_operands(rkey, address, length, type, level));
 }
 
 void send_tso(Face* face, const void* header, std::uint16_t size, std::uint16_t mss) {
@@ -191,6 +209,9 @@ void start(Face* face) {
   self.unmet = 0;
   self.forbidden = kEverySetter;
   self.fault.kind = Kind::none;
+  // Held WRs still use the memory, and the SQ is full.
+  if (self.held.is_held()) [[unlikely]]
+    refuse(self, Kind::provider, self.first);
 }
 
 [[gnu::cold, gnu::noinline]] int failed(Core& self, int code, const ibv_send_wr* bad) {
@@ -202,7 +223,39 @@ void start(Face* face) {
   self.lock.unlock();
   // A bare -1 that names no request is a failed doorbell, and no sign of a full queue.
   if (code == -1 && bad == nullptr) return code;
-  return code == -1 || code == 0 ? ENOMEM : std::abs(code);
+  return code == -1 ? ENOMEM : std::abs(code);
+}
+
+[[gnu::cold, gnu::noinline]] int hold_rest(Core& self, int code, ibv_send_wr** bad) {
+  if (*bad == nullptr || *bad == self.first || (code != -1 && std::abs(code) != ENOMEM)) return code;
+  self.held.hold(*self.post, self.qp, std::exchange(*bad, nullptr));
+  return 0;
+}
+
+[[gnu::always_inline]] inline int post_as_chain(Core& self, ibv_send_wr** bad) {
+  const int code = post_checked(*self.post, self.qp, self.first, bad);
+  return code == 0 ? 0 : hold_rest(self, code, bad);
+}
+
+int post_batch(Core& self, ibv_send_wr** bad) {
+  const std::span batch(self.first, self.next);
+  const auto has_list = [](const ibv_send_wr& request) { return request.num_sge > 1; };
+  if (self.route.native != nullptr && !(self.route.faulty_lists && std::ranges::any_of(batch, has_list))) {
+    const int code = replay(self.route.native, self.first);
+    *bad = code != 0 ? self.first : nullptr;
+    return code == ENOSPC ? ENOMEM : code;
+  }
+  const auto newer =
+      std::ranges::find_if(batch, [](const ibv_send_wr& one) { return one.opcode >= kWrFlush; });
+  if (newer == batch.end()) return post_as_chain(self, bad);
+  refuse(self, Kind::faulty_list, &*newer);
+  *bad = self.first;
+  return EOPNOTSUPP;
+}
+
+// Not inlined, so that a plain chain is posted with no room taken for this.
+[[gnu::noinline]] int post_routed(Core& self, ibv_send_wr** bad) {
+  return self.pacer.post(self.first, bad, [&] { return post_batch(self, bad); });
 }
 
 int complete(Face* face) {
@@ -210,14 +263,12 @@ int complete(Face* face) {
   if (self.unmet != 0) [[unlikely]]
     refuse_unmet(self);
   if (self.fault.kind != Kind::none) [[unlikely]]
-    return failed(self, self.fault.kind == Kind::too_long ? ENOMEM : EINVAL, nullptr);
+    return failed(self, self.fault.kind == Kind::provider ? ENOMEM : EINVAL, nullptr);
   if (self.next != self.first) {
     self.current->next = nullptr;
     ibv_send_wr* bad = nullptr;
-    const int code = self.pacer.rate() == 0 ? ibv_post_send(self.qp, self.first, &bad)
-                                            : self.pacer.post(self.qp, self.first, &bad);
-    // siw names the request that it refused, and then returns its doorbell's success.
-    if (code != 0 || bad != nullptr) [[unlikely]]
+    const bool plain = self.route.native == nullptr && self.pacer.rate() == 0;
+    if (const int code = plain ? post_as_chain(self, &bad) : post_routed(self, &bad)) [[unlikely]]
       return failed(self, code, bad);
   }
   self.lock.unlock();
@@ -226,7 +277,13 @@ int complete(Face* face) {
 
 int post_through_gate(ibv_qp* gate, ibv_send_wr* chain, ibv_send_wr** bad) {
   Core& self = *reinterpret_cast<Core*>(gate);
-  return self.pacer.post(self.qp, chain, bad);
+  return self.pacer.post(chain, bad, [&] {
+    *bad = nullptr;
+    const int code = ibv_post_send(self.qp, chain, bad);
+    if (code != 0 || *bad == nullptr) return code;
+    note_hidden_refusal(*self.device);
+    return post_refused_again(self.qp->context->ops.post_send, self.qp, bad);
+  });
 }
 
 template <class... Args>
@@ -264,8 +321,8 @@ void fill_slots(Face& face, std::uint64_t operations) {
   // clang-format on
   offer(face.bind_mw, has(IBV_QP_EX_WITH_BIND_MW), bind_mw);
   offer(face.send_tso, has(IBV_QP_EX_WITH_TSO), send_tso);
-  face.atomic_write = refusing;
-  face.flush = refusing;
+  offer(face.atomic_write, has(IBV_QP_EX_WITH_ATOMIC_WRITE), atomic_write);
+  offer(face.flush, has(newer::kQpWithFlush), flush);
   face.set_ud_addr = set_ud_addr;
   face.set_xrc_srqn = set_xrc_srqn;
   face.set_inline_data = set_inline_data;
@@ -292,23 +349,26 @@ std::uint64_t EmulatedSq::operations_of(ibv_qp_type type) {
          IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
 }
 
-EmulatedSq::EmulatedSq(ibv_qp* qp, const ibv_qp_init_attr_ex& request, bool gated) : gated_(gated) {
-  const auto given = [&](std::uint32_t field) { return (request.comp_mask & field) != 0; };
-  const std::uint64_t operations = given(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) ? request.send_ops_flags : 0;
-  const std::size_t depth = operations != 0 ? request.cap.max_send_wr : 0;
+EmulatedSq::EmulatedSq(Device& owner, ibv_qp* own_qp, const ibv_qp_init_attr_ex& granted, Route route)
+    : SqState(owner, own_qp, granted, &core_.face) {
+  const auto given = [&](std::uint32_t field) { return (granted.comp_mask & field) != 0; };
+  const std::size_t slots = operations != 0 ? depth : 0;
   core_.qp = qp;
-  core_.max_sge = request.cap.max_send_sge;
-  core_.max_inline = request.cap.max_inline_data;
-  core_.max_tso_header = given(IBV_QP_INIT_ATTR_MAX_TSO_HEADER) ? request.max_tso_header : 0;
-  core_.needed_by_all = request.qp_type == IBV_QPT_UD || request.qp_type == IBV_QPT_XRC_SEND ? kAddress : 0;
+  core_.post = &qp->context->ops.post_send;
+  core_.route = route;
+  core_.device = &device;
+  core_.max_sge = granted.cap.max_send_sge;
+  core_.max_inline = granted.cap.max_inline_data;
+  core_.max_tso_header = given(IBV_QP_INIT_ATTR_MAX_TSO_HEADER) ? granted.max_tso_header : 0;
+  core_.needed_by_all = granted.qp_type == IBV_QPT_UD || granted.qp_type == IBV_QPT_XRC_SEND ? kAddress : 0;
 
   // Left untouched, and filled from the front, so that only the pages of the longest batch are ever resident.
-  requests_ = std::make_unique_for_overwrite<ibv_send_wr[]>(depth);
-  sges_ = std::make_unique_for_overwrite<ibv_sge[]>(depth * core_.max_sge);
+  requests_ = std::make_unique_for_overwrite<ibv_send_wr[]>(slots);
+  sges_ = std::make_unique_for_overwrite<ibv_sge[]>(slots * core_.max_sge);
   inline_data_ =
-      std::make_unique_for_overwrite<std::byte[]>(depth * std::max(core_.max_inline, core_.max_tso_header));
+      std::make_unique_for_overwrite<std::byte[]>(slots * std::max(core_.max_inline, core_.max_tso_header));
   core_.first = requests_.get();
-  core_.end = core_.first + depth;
+  core_.end = core_.first + slots;
   core_.sges = sges_.get();
   core_.inline_data = inline_data_.get();
 
@@ -317,20 +377,7 @@ EmulatedSq::EmulatedSq(ibv_qp* qp, const ibv_qp_init_attr_ex& request, bool gate
   core_.newer_slots.fill(reinterpret_cast<void (*)()>(refuse_operation));
   core_.gate_context.ops.post_send = post_through_gate;
   core_.face.base.context = &core_.gate_context;
-}
-
-rdmashim_wr_ops* EmulatedSq::refusing_face() {
-  static ibv_qp none{};
-  static EmulatedSq* const shared = new EmulatedSq(&none, {}, false);
-  return shared->face();
-}
-
-EmulatedSq::Core* EmulatedSq::behind(rdmashim_wr_ops* face) {
-  return face->start == start ? &core(face) : nullptr;
-}
-
-EmulatedSq::Core* EmulatedSq::behind(ibv_qp* gate) {
-  return gate->context->ops.post_send == post_through_gate ? reinterpret_cast<Core*>(gate) : nullptr;
+  if (route.gated) handle.private_post = &core_.face.base;
 }
 
 const BatchFault& EmulatedSq::last_fault() { return last_batch_fault; }

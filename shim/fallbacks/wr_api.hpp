@@ -1,60 +1,41 @@
-// wr_api.emulate: batches in the style of ibv_wr_*, over ibv_post_send. It is also the gate for
-// rate_limit.pace.
+// wr_api.emulate: batches in the style of ibv_wr_*, built as a chain of ibv_send_wr and checked as a whole.
+// The chain goes through the provider's own batches where it has sound ones, and else through ibv_post_send.
+// This is also where rate_limit.pace and send_chain.check see classic posts.
 #pragma once
 
 #include <array>
 #include <memory>
 
-#include "shim/device.hpp"
+#include "shim/fallbacks/held_chain.hpp"
 #include "shim/fallbacks/pace.hpp"
 #include "shim/fallbacks/spin_lock.hpp"
+#include "shim/sq_state.hpp"
 
 namespace rdmashim {
 
-// Why this thread's last emulated batch failed.
-struct BatchFault {
-  enum class Kind : std::uint8_t {
-    none,
-    opcode,
-    no_operation,
-    too_long,
-    sges,
-    inline_size,
-    not_inlinable,
-    takes_no_data,
-    no_address,
-    atomic_address,
-    atomic_length,
-    tso_header,
-    provider
-  };
-  Kind kind;
-  std::size_t index;  // of the request at fault; for `provider`, also how many were posted
-  std::uint64_t asked;
-  std::uint64_t allowed;
-};
-
-class EmulatedSq final : public FallbackState {
+class EmulatedSq final : public SqState {
  public:
   // The send_ops_flags that an ibv_send_wr can carry on this type of QP.
   static std::uint64_t operations_of(ibv_qp_type type);
 
-  // `request` holds the capacities that were granted. All memory is taken here, and none while posting.
-  EmulatedSq(ibv_qp* qp, const ibv_qp_init_attr_ex& request, bool gated);
+  struct Route {
+    rdmashim_wr_ops* native = nullptr;  // the provider's batches, if it has any
+    bool faulty_lists = false;          // they cannot be given a list of SGEs
+    bool gated = false;                 // rdmashim_post_send() comes through here too
+  };
+
+  // All memory is taken here, and none while posting unless a batch overflows the SQ.
+  EmulatedSq(Device& owner, ibv_qp* own_qp, const ibv_qp_init_attr_ex& granted, Route route);
 
   rdmashim_wr_ops* face() { return &core_.face; }
-  // Stands in for the QP in ibv_post_send, and passes the chain through the pacer.
-  ibv_qp* gate() { return &core_.face.base; }
   // Null unless the handle posts through the gate.
-  Pacer* pacer() { return gated_ ? &core_.pacer : nullptr; }
+  Pacer* pacer() { return handle.private_post != qp ? &core_.pacer : nullptr; }
+  // For a caller that has hooked the context's ibv_post_send, and knows the provider's.
+  void post_with(const PostSend& post) { core_.post = &post; }
+  // Without the lock, which a cancelled thread may have left held.
+  void discard_posted() override { core_.held.drop(); }
 
-  // For a QP with no extended operations: every batch fails.
-  static rdmashim_wr_ops* refusing_face();
-
-  struct Core;
-  // Null for a provider's own.
-  static Core* behind(rdmashim_wr_ops* face);
-  static Core* behind(ibv_qp* gate);
+  // Why this thread's last emulated batch failed.
   static const BatchFault& last_fault();
 
   // Laid out so that the slots find it from the face.
@@ -76,18 +57,21 @@ class EmulatedSq final : public FallbackState {
     ibv_sge* sges;
     std::byte* inline_data;
     ibv_qp* qp;
+    const PostSend* post;
+    Route route;
+    Device* device;
     SpinLock lock;
     BatchFault fault;
     Pacer pacer;
+    HeldChain held;
     ibv_context gate_context;
   };
 
  private:
-  Core core_{};
-  bool gated_;
   std::unique_ptr<ibv_send_wr[]> requests_;
   std::unique_ptr<ibv_sge[]> sges_;
   std::unique_ptr<std::byte[]> inline_data_;
+  Core core_{};  // last, so that its held WRs are dropped before their memory goes
 };
 
 }  // namespace rdmashim

@@ -82,9 +82,12 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attr) {
             rdmashim_create_qp_ex_sized(&record.device, attr, *size, qp, extended ? &sq : nullptr);
         if (status != RDMASHIM_OK) return status;
         note_qp(record, *qp);
-        if (extended && record.device.state_of(*qp) != nullptr) hand_out(record, sq.private_wr->base, *qp);
-        if (extended && record.watches_data_path && sq.private_wr != EmulatedSq::refusing_face())
-          hook_batches(*sq.private_wr);
+        if (!extended) return status;
+        if (auto* emulation = dynamic_cast<EmulatedSq*>(record.device.state_of(*qp))) {
+          emulation->post_with(record.original.context.ops.post_send);
+          hand_out(record, sq.private_wr->base, *qp);
+        }
+        if (record.watches_data_path) hook_batches(*sq.private_wr);
         return status;
       });
 }

@@ -143,7 +143,7 @@ long allocations_when_emulated() {
 
 int main(int argc, char** /*argv*/) try {
   using namespace rdmashim;
-  fake::FakeHost host({.devices = {{"dev0", fake::drivers::rxe()}}});
+  fake::FakeHost host({.devices = {{"dev0", argc > 1 ? fake::drivers::rxe() : fake::drivers::mlx5_roce()}}});
   host.activate();
   // With any argument, it counts allocations instead.
   if (argc > 1) {

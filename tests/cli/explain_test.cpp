@@ -122,8 +122,8 @@ TEST(Doctor, ANamedDeviceOnAHostWithNoneStillGetsTheCause) {
   EXPECT_THAT(output.out, HasSubstr("rdma_modules_missing"));
 }
 
-TEST(Doctor, CreatesNoObjectAndPostsNothing) {
-  const FakeHost host(with_ports({IBV_PORT_ACTIVE}));
+TEST(Doctor, CreatesNoObjectAndPostsNothingOnAnAdapter) {
+  const FakeHost host({.devices = {{"mlx5_0", drivers::mlx5_roce()}}});
   EXPECT_EQ(host.run(kDoctor).status, 0);
   for (const Object kind : {Object::pd, Object::cq, Object::qp, Object::mr}) EXPECT_EQ(host.created(kind), 0);
   EXPECT_EQ(host.posted(), 0);

@@ -70,7 +70,9 @@ TEST(Reference, ListsEveryFeature) {
 TEST(Reference, ListsEveryFallback) {
   std::string made = header({"Fallback", "Linked", "Preloaded", "Stands in for", "Effect"});
   for (const FallbackRow& fallback : kFallbackRows) {
-    const std::string_view linked = fallback.tier == Tier::exact ? "on" : "named";
+    const std::string_view linked = fallback.tier != Tier::exact        ? "named"
+                                    : fallback.exact_only_if != nullptr ? "by driver"
+                                                                        : "on";
     const std::string_view preloaded = fallback.preloaded == Preloaded::same    ? linked
                                        : fallback.preloaded == Preloaded::named ? "named"
                                                                                 : "never";

@@ -52,13 +52,29 @@ TEST_F(Check, UnknownBlockedUnstatedAndUnreportedNeverPass) {
   }
 }
 
-TEST_F(Check, PagingOnRxeIsOnlyLikelyUntilTrafficHasBeenSent) {
+TEST_F(Check, PagingOnRxeIsNotMetUntilItsTrialHasRun) {
   report_ = with_sound_paging();
   EXPECT_EQ(line("mr.odp", 0, {"--certain"})["outcome"], "met");
   report_["level"] = "objects";
   feature(report_, "op.odp_write") = {{"state", "unknown"}, {"needs_level", "traffic"}};
-  EXPECT_EQ(line("mr.odp", 0)["likely"], true);
-  EXPECT_THAT(line("mr.odp", 3, {"--certain"}).value("remedy", ""), HasSubstr("--level traffic"));
+  EXPECT_THAT(line("mr.odp", 3).value("remedy", ""), HasSubstr("--level traffic"));
+  EXPECT_EQ(line("mr.odp", 0, {"--allow", "odp.pin"})["outcome"], "fallback");
+}
+
+TEST_F(Check, AReportFromBeforeATrialExistedCannotCertifyTheFeature) {
+  for (const char* id : {"cq.extended", "qp.wr_api"}) {
+    ASSERT_EQ(feature(report_, id)["state"], "supported");
+    EXPECT_EQ(line(id, 3, {"--forbid", "all"})["outcome"], "could_not_tell");
+    EXPECT_EQ(line(id, 0)["outcome"], "fallback");
+  }
+}
+
+TEST_F(Check, EmulatedBatchesCountOnAnAdapterOnlyWhenNamed) {
+  feature(report_, "qp.wr_api") = {{"state", "unsupported"}};
+  EXPECT_EQ(line("qp.wr_api", 0)["outcome"], "fallback");
+  report_["devices"][0]["driver"] = "irdma";
+  EXPECT_THAT(line("qp.wr_api", 1).value("remedy", ""), HasSubstr("allow wr_api.emulate"));
+  EXPECT_EQ(line("qp.wr_api", 0, {"--allow", "wr_api.emulate"})["outcome"], "fallback");
 }
 
 TEST_F(Check, AGidSearchThatStoppedShortProvesNothing) {
@@ -76,10 +92,13 @@ TEST_F(Check, NoRequirementIsDroppedWithoutAWord) {
                      "p.toml:1:12: the list of what is required is empty");
 }
 
-TEST_F(Check, AnIgnoredFeatureFailsWhateverIsAllowed) {
-  feature(report_, "mr.odp")["state"] = "ignored";
-  EXPECT_EQ(line("mr.odp", 1, {"--allow", "odp.pin"})["outcome"], "unmet");
+TEST_F(Check, AnIgnoredFeatureIsMetOnlyByAFallbackThatReplacesIt) {
+  report_ = real("rxe-7.3");
+  EXPECT_THAT(line("mr.odp", 1).value("evidence", ""), HasSubstr("faulty"));
+  EXPECT_EQ(line("mr.odp", 0, {"--allow", "odp.pin"})["outcome"], "fallback");
   EXPECT_EQ(line("mr.relaxed_ordering", 1)["outcome"], "unmet");
+  feature(report_, "qp_attr.rate_limit")["state"] = "ignored";
+  EXPECT_EQ(line("qp_attr.rate_limit", 1, {"--allow", "rate_limit.drop"})["outcome"], "unmet");
 }
 
 TEST_F(Check, ANamedFallbackCountsOnlyWithAllow) {
@@ -140,7 +159,7 @@ TEST_F(Check, ALiftedMemlockPassesAndSaysSoExceptOnSiw) {
 
 TEST_F(Check, OneAndTheSameDeviceMustMeetThemAll) {
   add_device(report_, "rxe1");
-  feature(report_, "mr.odp", 1) = {{"state", "supported"}};
+  feature(report_, "mr.odp", 1) = feature(report_, "op.odp_write", 1) = {{"state", "supported"}};
   limit(report_, "max_inline_data", 1)["value"] = 64;
   EXPECT_EQ(check("mr.odp", 0)["device"], "rxe1");
   EXPECT_EQ(check("max_inline_data>=256", 0)["device"], "rxe0");
@@ -152,7 +171,7 @@ TEST_F(Check, OneAndTheSameDeviceMustMeetThemAll) {
 
 TEST_F(Check, PreferencesChooseTheDeviceAndLeaveTheStatus) {
   add_device(report_, "rxe1");
-  feature(report_, "mr.odp", 1) = {{"state", "supported"}};
+  feature(report_, "mr.odp", 1) = feature(report_, "op.odp_write", 1) = {{"state", "supported"}};
   EXPECT_EQ(check("qp.rc", 0, {"--prefer", "mr.odp,qp.xrc,op.send"})["device"], "rxe1");
   EXPECT_EQ(check("qp.xrc", 1, {"--prefer", "qp.xrc"})["requirements"].size(), 1);
 }

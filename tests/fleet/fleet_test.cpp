@@ -273,10 +273,16 @@ TEST_F(Common, MeetsExactlyTheRequirementsThatEveryHostMeetsInAnyOrder) {
   }
 }
 
-TEST_F(Common, AFallbackDoesNotCountWhereAHostIgnoresTheFeature) {
-  const Json report = common({real("rxe-6.1"), real("rxe-7.3")});
+TEST_F(Common, AFallbackCountsWhereAHostIgnoresTheFeatureOnlyIfItReplacesItThere) {
+  Json ignoring = real("rxe-7.3");
+  feature(ignoring, "qp_attr.rate_limit")["state"] = "ignored";
+  const Json report = common({real("rxe-6.1"), ignoring});
   expect_valid_report(report.dump());
-  EXPECT_EQ(cli({"check", "--report", save(report), "--require", "mr.odp", "--allow", "odp.pin"}).status, 1);
+  const auto status = [&](const char* id, const char* fallback) {
+    return cli({"check", "--report", save(report), "--require", id, "--allow", fallback}).status;
+  };
+  EXPECT_EQ(status("qp_attr.rate_limit", "rate_limit.drop"), 1);
+  EXPECT_EQ(status("mr.odp", "odp.pin"), 0);
 }
 
 TEST_F(Common, OfOneHostDoesNotDifferFromItAndRunsAProgramAsThere) {

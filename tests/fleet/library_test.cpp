@@ -95,8 +95,17 @@ TEST_F(LibraryCheck, ADevicesOwnPolicyDecides) {
   };
   EXPECT_EQ(outcome({.without = "mr.odp"}, "mr.odp"), RDMASHIM_UNMET);
   EXPECT_EQ(outcome({.allow = "odp.pin", .without = "mr.odp"}, "mr.odp"), RDMASHIM_MET_BY_FALLBACK);
-  EXPECT_EQ(outcome({.without = "qp.wr_api"}, "qp.wr_api"), RDMASHIM_MET_BY_FALLBACK);
-  EXPECT_EQ(outcome({.forbid = "all", .without = "qp.wr_api"}, "qp.wr_api"), RDMASHIM_UNMET);
+  EXPECT_EQ(outcome({.without = "qp.wr_api"}, "qp.wr_api"), RDMASHIM_UNMET);
+  EXPECT_EQ(outcome({.allow = "wr_api.emulate", .without = "qp.wr_api"}, "qp.wr_api"),
+            RDMASHIM_MET_BY_FALLBACK);
+  EXPECT_EQ(outcome({.without = "cq.extended"}, "cq.extended"), RDMASHIM_MET_BY_FALLBACK);
+  EXPECT_EQ(outcome({.forbid = "all", .without = "cq.extended"}, "cq.extended"), RDMASHIM_UNMET);
+  setenv("RDMASHIM_LIMITS", "max_cqe=256,max_inline_data=64", 1);
+  EXPECT_EQ(outcome({}, "max_cqe>=4096"), RDMASHIM_UNMET);
+  EXPECT_EQ(outcome({}, "max_cqe>=256"), RDMASHIM_MET);
+  EXPECT_EQ(outcome({}, "max_inline_data>=65"), RDMASHIM_UNMET);
+  EXPECT_EQ(outcome({}, "max_inline_data>=64"), RDMASHIM_COULD_NOT_TELL);
+  unsetenv("RDMASHIM_LIMITS");
   EXPECT_EQ(
       check_device(Device::open().value().get(), {.require = "mr.odp", .allow = "odp.pin"}).error().field,
       "allow");

@@ -27,8 +27,25 @@ TEST_F(Reading, RealReportsOfSchema1LoseNothing) {
        {"rxe-5.10", "rxe-6.1", "rxe-6.1-user", "rxe-6.1-user-context", "rxe-7.3", "siw-6.1"}) {
     const Output output = reread(contents(fixture(name)));
     const auto patch = Json::diff(Json::parse(contents(fixture(name))), Json::parse(output.out));
-    for (const Json& step : patch) EXPECT_EQ(step["op"], "add") << name << ": " << step;
+    // These are held to the trials for their known faults, as the next test shows.
+    const auto settled_anew =
+        testing::ContainsRegex("/features/(cq.extended|qp.wr_api|mr.odp)/(state|evidence|likely)");
+    for (const Json& step : patch) {
+      if (testing::Value(step.value("path", ""), settled_anew)) continue;
+      EXPECT_EQ(step["op"], "add") << name << ": " << step;
+    }
   }
+}
+
+TEST_F(Reading, AStoredReportIsHeldToTheTrialsForKnownFaults) {
+  const std::string migrated = reread(contents(fixture("rxe-7.3"))).out;
+  Json report = Json::parse(migrated);
+  EXPECT_EQ(feature(report, "mr.odp")["state"], "ignored");
+  EXPECT_EQ(report["findings"].back()["reason"], "feature_faulty");
+  EXPECT_EQ(feature(report, "cq.extended")["state"], "unknown");
+  EXPECT_EQ(feature(report, "cq.extended")["reason"], "fault_not_ruled_out");
+  EXPECT_EQ(reread(migrated).out, migrated);
+  expect_valid_report(migrated);
 }
 
 TEST_F(Reading, WhatThisReleaseWritesComesBackByteForByte) {
@@ -162,7 +179,7 @@ TEST_F(Diff, ShowsWhatAKernelUpgradeChanges) {
   const Output output = cli({"diff", fixture("rxe-6.1"), fixture("rxe-7.3")});
   EXPECT_EQ(output.status, 1);
   EXPECT_THAT(output.out, testing::ContainsRegex("kernel +6.1.* -> 7.3"));
-  EXPECT_THAT(output.out, testing::ContainsRegex("mr.odp +unsupported \\(by driver\\) -> supported\n"));
+  EXPECT_THAT(output.out, testing::ContainsRegex("mr.odp +unsupported \\(by driver\\) -> ignored"));
   EXPECT_THAT(output.out, testing::ContainsRegex("max_msg_sz +8 MiB -> 2 GiB"));
   EXPECT_THAT(output.out, HasSubstr("unsupported (by driver, provider) -> unsupported (by provider)"));
   EXPECT_THAT(output.out, AllOf(HasSubstr("general_caps=0x1"), Not(HasSubstr("qp.rc"))));

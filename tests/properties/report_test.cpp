@@ -3,6 +3,7 @@
 #include "probes/difference.hpp"
 #include "probes/fleet_common.hpp"
 #include "probes/report_json.hpp"
+#include "probes/report_lookup.hpp"
 #include "probes/report_reader.hpp"
 #include "tests/properties/properties.hpp"
 
@@ -54,6 +55,7 @@ DeviceReport any_device(std::size_t number) {
     if (std::ranges::count(kSomeLimits, id) != 0 && any_below(10) != 0)
       device.limits.push_back(any_limit(id));
   }
+  apply_trials(device);
   return device;
 }
 

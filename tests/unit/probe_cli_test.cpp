@@ -72,7 +72,7 @@ TEST(ProbeTable, AllGivesEachFeatureARow) {
   EXPECT_THAT(
       probe(host, {"--all"}).out,
       AllOf(ContainsRegex("\n +supported +uverbs.write.reg_mr"), ContainsRegex("\n +supported +qp.uc"),
-            ContainsRegex("\n +unknown +op.odp_write +needs --level traffic")));
+            ContainsRegex("\n +unknown +op.rdma_write +needs --level traffic")));
 }
 
 TEST(ProbeTable, SupportThatIsOnlyInferredSaysSo) {

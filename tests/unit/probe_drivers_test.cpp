@@ -106,8 +106,11 @@ TEST(ProbeIwarp, HighBitsThatNothingRejectsAreNotSupported) {
   for (const std::string& id : words(kRetired)) EXPECT_NE(probed.state(id), "supported") << id;
 }
 
-TEST(ProbeIwarp, SiwIgnoresAnIova) {
-  ProbedHost(host_with(kernels::v6_1, drivers::siw())).expect("ignored", "mr.iova");
+// The fakes have no librdmacm to connect with, so the trial cannot run.
+TEST(ProbeIwarp, AnIovaOnSiwIsNotCertifiedWithoutItsTrial) {
+  ProbedHost siw(host_with(kernels::v6_1, drivers::siw()));
+  EXPECT_EQ(siw.report["devices"][0]["features"]["mr.iova"]["reason"], "fault_not_ruled_out");
+  EXPECT_THAT(siw.report["devices"][0]["features"]["mr.iova"]["state"], testing::AnyOf("blocked", "unknown"));
   ProbedHost(host_with(kernels::v6_1, drivers::cxgb4())).expect("supported", "mr.iova");
 }
 

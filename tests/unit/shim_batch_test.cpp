@@ -1,4 +1,6 @@
 // wr_api.emulate and cq_extended.emulate. The fake provider aborts on any object that is not its own.
+#include <unistd.h>
+
 #include <chrono>
 #include <cstring>
 
@@ -43,11 +45,11 @@ rdmashim_status post_writes(Rig& rig, rdmashim_sq sq, std::uint64_t count) {
   return rdmashim_wr_complete(sq);
 }
 
-// The rules hold for the provider's batches, the emulated ones, and those behind the pacer's gate.
+// The rules hold for the provider's batches, the emulated ones, and those that the pacer passes on.
 class Batches : public testing::TestWithParam<std::string> {
  protected:
   Rig rig{on(drivers::mlx5_roce()),
-          {.allow = GetParam() == "gated" ? "rate_limit.pace" : "",
+          {.allow = GetParam() == "gated" ? "rate_limit.pace" : "wr_api.emulate",
            .without = GetParam() == "emulated" ? "qp.wr_api" : ""}};
   Pair ends = rig.pair(kRcOperations | kWindowOperations);
   rdmashim_sq sq = ends.sender.sq;
@@ -158,6 +160,79 @@ TEST_P(Batches, MixWithClassicPostsAndPlainVerbs) {
   EXPECT_THAT(ids_of(rig.completions()), ElementsAre(0, 1, 2));
 }
 
+TEST_P(Batches, ThatCanNeverBePostedAreAnErrorAndNoRetry) {
+  const std::array<ibv_sge, 3> three{};
+  const rdmashim_buffer halves[] = {{rig.memory.data(), 33}, {rig.memory.data(), 32}};
+  const struct {
+    const char* reason;
+    const char* blame;
+    std::function<void()> add;
+  } cases[] = {
+      {"too_many_sges", "wr[1].num_sge 3 2",
+       [&] { rdmashim_wr_send(sq), rdmashim_wr_set_sge_list(sq, 3, three.data()); }},
+      {"inline_too_large", "wr[1].length 65 64",
+       [&] { rdmashim_wr_send(sq), rdmashim_wr_set_inline_data(sq, rig.memory.data(), 65); }},
+      {"inline_too_large", "wr[1].length 65 64",
+       [&] { rdmashim_wr_send(sq), rdmashim_wr_set_inline_data_list(sq, 2, halves); }},
+      {"bad_opcode", "wr[1].opcode", [&] { rdmashim_wr_send_tso(sq, "", 0, 0), set_data(rig, sq, 0, 8); }},
+      {"bad_opcode", "wr[1].opcode", [&] { rdmashim_wr_flush(sq, 0, 0, 8, 1, 0); }}};
+  for (const auto& [reason, blame, add] : cases) {
+    rdmashim_wr_start(sq);
+    add_write(rig, sq, 0);
+    add();
+    add_write(rig, sq, 2);
+    EXPECT_FAILS(rdmashim_wr_complete(sq), reason, blame, "nothing was posted") << blame;
+  }
+  rdmashim_wr_start(sq);
+  set_data(rig, sq, 0, 8);
+  EXPECT_FAILS(rdmashim_wr_complete(sq), "bad_request", "wr[0].opcode", "before any operation");
+  EXPECT_FAILS(post_writes(rig, sq, 9), "batch_too_large", "requests 9 8");
+  EXPECT_EQ(rig.host.posted(), 0);
+  EXPECT_OK(post_writes(rig, sq, 8));
+  EXPECT_FAILS(post_writes(rig, sq, 1), "queue_full");
+  EXPECT_FALSE(error().likely);
+}
+
+TEST_P(Batches, ArePostedWholeAndInOrderThroughAQueueThatKeepsFilling) {
+  std::vector<std::uint64_t> posted;
+  std::vector<std::uint64_t> completed;
+  const auto poll = [&] { std::ranges::copy(ids_of(rig.completions()), std::back_inserter(completed)); };
+  for (std::uint64_t id = 0; id < 300;) {
+    const std::uint64_t count = 1 + id % 7;
+    rdmashim_wr_start(sq);
+    for (std::uint64_t i = 0; i < count; ++i) add_write(rig, sq, id + i);
+    const rdmashim_status status = rdmashim_wr_complete(sq);
+    ASSERT_THAT(status, testing::AnyOf(RDMASHIM_OK, RDMASHIM_ERR_RETRY)) << error().text;
+    if (status != RDMASHIM_OK) poll();
+    for (std::uint64_t i = 0; status == RDMASHIM_OK && i < count; ++i) posted.push_back(id++);
+  }
+  for (int wait = 0; wait < 5000 && completed.size() < posted.size(); ++wait, usleep(1000)) poll();
+  EXPECT_EQ(completed, posted);
+}
+
+// The inline calls of release 0.1, and the verbs under the preload, reach the emulation with no check of
+// their own.
+TEST(EmulatedBatch, ChecksItsOwnLimits) {
+  Rig rig(old_host());
+  const rdmashim_sq sq = rig.pair(kRcOperations).sender.sq;
+  rdmashim_wr_ops* wr = sq.private_wr;
+  const std::array<ibv_sge, 3> three{};
+  const std::pair<const char*, std::function<void()>> cases[] = {
+      {"too_many_sges", [&] { wr->send(wr), wr->set_sge_list(wr, 3, three.data()); }},
+      {"inline_too_large", [&] { wr->send(wr), wr->set_inline_data(wr, "", SIZE_MAX); }},
+      {"bad_request", [&] { wr->set_sge(wr, 0, 0, 8); }},
+      {"bad_opcode", [&] { wr->flush(wr, 0, 0, 8, 1, 0); }},
+      {"batch_too_large", [&] {
+         for (int i = 0; i < 9; ++i) wr->send(wr);
+       }}};
+  for (const auto& [reason, add] : cases) {
+    rdmashim_wr_start(sq);
+    add();
+    EXPECT_FAILS(rdmashim_wr_complete(sq), reason);
+  }
+  EXPECT_EQ(rig.host.posted(), 0);
+}
+
 TEST(EmulatedBatch, AnInvalidRequestIsNamedAndNoneOfItsBatchIsPosted) {
   Rig rig(old_host());
   const rdmashim_sq sq = rig.pair(kRcOperations | IBV_QP_EX_WITH_LOCAL_INV).sender.sq;
@@ -204,13 +279,65 @@ TEST(EmulatedBatch, AnInvalidRequestIsNamedAndNoneOfItsBatchIsPosted) {
   EXPECT_OK(post_writes(rig, sq, 8));
 }
 
-TEST(EmulatedBatch, AQueueThatFillsMidwaySaysHowManyWerePosted) {
-  Rig rig(old_host());
-  const rdmashim_sq sq = rig.pair(kRcOperations).sender.sq;
-  ASSERT_OK(post_writes(rig, sq, 5));
-  EXPECT_FAILS(post_writes(rig, sq, 6), "batch_cut_short", "requests 6 3");
-  EXPECT_THAT(ids_of(rig.completions()), ElementsAre(0, 1, 2, 3, 4, 0, 1, 2));
-  EXPECT_OK(post_writes(rig, sq, 3));
+TEST(EmulatedBatch, HeldRequestsGoBeforeAnyLaterPostAndAreDiscardedWithTheQueue) {
+  Rig rig(on(drivers::irdma_roce()), {.allow = "wr_api.emulate"});
+  const Queue queue = rig.pair(IBV_QP_EX_WITH_RDMA_WRITE).sender;
+  ASSERT_OK(post_writes(rig, queue.sq, 5));
+  ASSERT_OK(post_writes(rig, queue.sq, 6));
+  EXPECT_EQ(rig.host.posted(), 8);
+  EXPECT_FAILS(post_writes(rig, queue.sq, 1), "queue_full");
+
+  // One slot is free after each poll, and a plain post must not take it from the held requests.
+  ibv_send_wr plain{.wr_id = 9, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+  ibv_send_wr* bad = nullptr;
+  std::vector<std::uint64_t> ids;
+  for (ibv_wc done{}; ibv_post_send(queue.qp, &plain, &bad) != 0;) {
+    if (ibv_poll_cq(rig.cq, 1, &done) == 1) ids.push_back(done.wr_id);
+  }
+  std::ranges::copy(ids_of(rig.completions()), std::back_inserter(ids));
+  EXPECT_THAT(ids, ElementsAre(0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 5, 9));
+
+  ASSERT_OK(post_writes(rig, queue.sq, 5));
+  ASSERT_OK(post_writes(rig, queue.sq, 6));
+  ASSERT_OK(rig.modify(queue, {.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
+  usleep(20'000);
+  EXPECT_EQ(rig.host.posted(), 12 + 8);
+}
+
+TEST(EmulatedBatch, OperationsThatTheDeviceDoesNotAdvertiseAreRefusedWhenTheQpIsCreated) {
+  const auto refuses = [](const Driver& driver, std::uint64_t operation) {
+    Rig rig(on(driver), {.allow = "wr_api.emulate"});
+    EXPECT_FAILS(rig.try_qp(rig.request(IBV_QPT_RC, IBV_QP_EX_WITH_SEND | operation)), "not_supported",
+                 "send_ops_flags");
+  };
+  refuses(drivers::mthca(), IBV_QP_EX_WITH_LOCAL_INV);
+  refuses(drivers::mthca(), IBV_QP_EX_WITH_BIND_MW);
+  refuses(drivers::cxgb4(), IBV_QP_EX_WITH_SEND_WITH_IMM);
+  refuses(drivers::siw(), IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM);
+}
+
+TEST(EmulatedBatch, ARefusalThatNothingForetoldSaysHowManyWerePosted) {
+  Driver without_reads = drivers::irdma_roce();
+  without_reads.opcodes &= ~bit(IBV_WR_RDMA_READ);
+  Rig rig(on(without_reads), {.allow = "wr_api.emulate"});
+  const rdmashim_sq sq = rig.pair(IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ).sender.sq;
+  rdmashim_wr_start(sq);
+  add_write(rig, sq, 0);
+  rdmashim_wr_rdma_read(sq, rig.mr()->rkey, rig.at(0));
+  EXPECT_FAILS(rdmashim_wr_complete(sq), "batch_cut_short", "requests 2 1");
+  EXPECT_THAT(ids_of(rig.completions()), ElementsAre(0));
+}
+
+TEST(EmulatedBatch, WithheldInlineDataIsRefused) {
+  Rig rig(on(drivers::mlx5_roce()), {.without = "op.send_inline"});
+  ibv_qp_init_attr_ex request = rig.request(IBV_QPT_RC, kRcOperations);
+  EXPECT_FAILS(rig.try_qp(request), "inline_too_large");
+  request.cap.max_inline_data = 0;
+  const rdmashim_sq sq = rig.pair(request).sender.sq;
+  rdmashim_wr_start(sq);
+  rdmashim_wr_send(sq);
+  rdmashim_wr_set_inline_data(sq, "a", 1);
+  EXPECT_FAILS(rdmashim_wr_complete(sq), "inline_too_large");
 }
 
 TEST(EmulatedBatch, IsRefusedToACallerThatTakesNoHandle) {
@@ -264,7 +391,9 @@ TEST(EmulatedBatch, ABatchOnAQpWithNoExtendedOperationsFails) {
   rdmashim_sq adopted{};
   ASSERT_OK(rdmashim_adopt_qp(rig.device, ends.sender.qp, &adopted));
   EXPECT_FAILS(post_writes(rig, ends.sender.sq, 1), "bad_opcode");
+  rdmashim_wr_start(ends.receiver.sq);
   EXPECT_FAILS(post_writes(rig, adopted, 1), "bad_opcode");
+  rdmashim_wr_abort(ends.receiver.sq);
   EXPECT_TRUE(rig.moves_data({{ends.sender.qp, adopted}, ends.receiver}));
 }
 
@@ -290,12 +419,18 @@ TEST(EmulatedBatch, SlotsOfNewerHeadersRefuse) {
   }
 }
 
-TEST(EmulatedBatch, IsTakenOnEveryDriverThatLacksTheInterface) {
+TEST(EmulatedBatch, IsOnWhereTheKernelDrainsTheQueueAndElsewhereWhenNamed) {
   for (const Host& host :
        {on(drivers::mthca(), kernels::v3_10, 17), on(drivers::mlx5_ib(), kernels::v4_9, 17),
         on(drivers::rxe(), kernels::v4_9, 28), on(drivers::irdma_roce())}) {
     SCOPED_TRACE(host.devices[0].driver.name.c_str());
-    Rig rig(host);
+    const bool drains = host.devices[0].driver.is("rxe");
+    if (!drains) {
+      Rig plain(host);
+      EXPECT_FAILS(plain.try_qp(plain.request(IBV_QPT_RC, IBV_QP_EX_WITH_RDMA_WRITE)), "not_supported", "",
+                   "allow wr_api.emulate");
+    }
+    Rig rig(host, {.allow = drains ? "" : "wr_api.emulate"});
     EXPECT_OK(post_writes(rig, rig.pair(IBV_QP_EX_WITH_RDMA_WRITE).sender.sq, 2));
     EXPECT_THAT(ids_of(rig.completions()), ElementsAre(0, 1));
     EXPECT_THAT(rig.taken(), testing::HasSubstr("wr_api.emulate"));

@@ -46,7 +46,7 @@ TEST(Posting, AFullQueueIsOneRetryWhateverTheProvidersConvention) {
 }
 
 TEST(Posting, ABareMinusOneIsLikelyAFullQueueAndNeverEperm) {
-  Rig rig(on(drivers::mlx5_ib()), {.without = "qp.wr_api"});
+  Rig rig(on(drivers::mlx5_ib()), {.allow = "wr_api.emulate", .without = "qp.wr_api"});
   const Queue queue = rig.pair(kRcOperations).sender;
   for (const Verb verb : {Verb::post_send, Verb::post_recv}) rig.host.inject({.verb = verb, .error = -1});
   ibv_send_wr wr{.opcode = IBV_WR_SEND};
@@ -58,7 +58,7 @@ TEST(Posting, ABareMinusOneIsLikelyAFullQueueAndNeverEperm) {
   EXPECT_FAILS(rig.receive(queue, 0, {}), "queue_full");
   rdmashim_wr_start(queue.sq);
   rdmashim_wr_send(queue.sq);
-  EXPECT_FAILS(rdmashim_wr_complete(queue.sq), "queue_full", "requests 1 0");
+  EXPECT_FAILS(rdmashim_wr_complete(queue.sq), "queue_full", "requests - 0");
 }
 
 TEST(Posting, AWrongRequestIsNotTakenForAFullQueueWhenMlx5SaysEnomem) {
@@ -258,12 +258,15 @@ TEST(FullQueue, TriedAgainStaysFullAndHidesNoOtherCause) {
 // The provider's object stays, as when a new QP gets the address and the handle of the last.
 TEST(FullQueue, IsNotTakenForThatOfAQpWithOtherLimits) {
   Rig rig(on(drivers::mlx5_roce()));
-  ibv_qp* qp = rig.qp().qp;
   ibv_sge data = rig.sge(0, 200);
   const ibv_send_wr request{
       .sg_list = &data, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
-  EXPECT_FAILS(rdmashim_send_failed(rig.device, qp, 1, 256, &request, &request, ENOMEM), "queue_full");
-  EXPECT_FAILS(rdmashim_send_failed(rig.device, qp, 1, 64, &request, &request, ENOMEM), "inline_too_large");
+  const rdmashim_sq sq = rig.qp().sq;
+  const auto refuse = [&](std::uint32_t max_inline) {
+    return rdmashim_send_failed(sq.private_state, sq.private_post, 1, max_inline, &request, &request, ENOMEM);
+  };
+  EXPECT_FAILS(refuse(256), "queue_full");
+  EXPECT_FAILS(refuse(64), "inline_too_large");
 }
 
 TEST(Events, EachIsAnErrorOrOnlyNews) {

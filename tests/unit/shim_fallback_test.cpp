@@ -111,11 +111,12 @@ TEST(Iova, TheOlderCallServesOnlyWhenTheIovaIsTheAddress) {
   EXPECT_EQ(rig.taken(), "registration.legacy");
 }
 
-TEST(Iova, ADriverThatWouldIgnoreItIsRefused) {
+// The fakes have no librdmacm to connect with, so the trial cannot run.
+TEST(Iova, ADriverThatMayIgnoreItIsRefused) {
   Rig rig(on(drivers::siw()));
   ibv_mr* mr = nullptr;
-  EXPECT_FAILS(rdmashim_reg_mr_iova(rig.device, rig.pd, rig.memory.data(), 4096, 0, 0, &mr), "iova_ignored",
-               "iova");
+  EXPECT_FAILS(rdmashim_reg_mr_iova(rig.device, rig.pd, rig.memory.data(), 4096, 0, 0, &mr),
+               "fault_not_ruled_out", "iova");
   EXPECT_EQ(mr, nullptr);
 }
 

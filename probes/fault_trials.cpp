@@ -1,0 +1,130 @@
+// The op.* features that show a known fault. Each is `ignored` when the call succeeds with a wrong result.
+#include <array>
+
+#include "probes/exchange.hpp"
+#include "probes/scratch_qp.hpp"
+#include "probes/trial.hpp"
+
+namespace rdmashim {
+namespace {
+
+// A verdict that the trial cannot be made, when the feature under it is missing.
+std::optional<Verdict> lacks_basis(Session& session, Feature feature) {
+  return session.verdict(feature).state == State::unsupported ? Trial(session).needs(feature).refuted()
+                                                              : std::nullopt;
+}
+
+Verdict worded(Verdict verdict, Layer at_fault, std::string_view wrong_result) {
+  return verdict.state == State::ignored ? ignored(at_fault, std::string(wrong_result)) : verdict;
+}
+
+}  // namespace
+
+Result<Verdict> probes::op_poll_drain(Session& session, const FeatureRow&) {
+  RDMASHIM_CHECK(session.require(Level::traffic));
+  if (auto lack = lacks_basis(session, "cq.extended")) return *lack;
+  RDMASHIM_TRY(pair, connect_loopback(session, {.extended_cq = true}));
+  Exchange exchange(pair);
+  RDMASHIM_CHECK(exchange.send(exchange.write()));
+
+  auto* cq = reinterpret_cast<ibv_cq_ex*>(pair.cq.get());
+  ibv_poll_cq_attr attr{};
+  if (!comes_true([&] { return ibv_start_poll(cq, &attr) == 0; }))
+    return fail(Error("probe_inconclusive", "the request was posted, and did not complete"));
+  bool invented = ibv_next_poll(cq) == 0;
+  ibv_end_poll(cq);
+  if (ibv_start_poll(cq, &attr) == 0) {
+    invented = true;
+    ibv_end_poll(cq);
+  }
+  if (!invented) return supported("one request gave one completion, and then the CQ was empty");
+  return ignored(Layer::provider, "once ibv_next_poll has drained the CQ, completions are invented and lost");
+}
+
+Result<Verdict> probes::op_wr_lists(Session& session, const FeatureRow&) {
+  RDMASHIM_CHECK(session.require(Level::traffic));
+  if (auto lack = lacks_basis(session, "qp.wr_api")) return *lack;
+  RDMASHIM_TRY(pair, connect_loopback(session, {.max_send_sge = 2,
+                                                .max_inline_data = sizeof Exchange::kLocal,
+                                                .send_ops = IBV_QP_EX_WITH_RDMA_WRITE}));
+  // The pieces differ in length, the shorter first, so that a miscount writes too little and not too much.
+  std::byte* data = pair.page.get();
+  const auto address = reinterpret_cast<std::uintptr_t>(data);
+  const std::array sges{ibv_sge{address, 2, pair.region->lkey}, ibv_sge{address + 2, 6, pair.region->lkey}};
+  const std::array buffers{ibv_data_buf{data, 2}, ibv_data_buf{data + 2, 6}};
+  for (const bool is_inline : {false, true}) {
+    Exchange exchange(pair);
+    const auto build = [&](ibv_qp_ex* qp) {
+      if (is_inline) qp->wr_flags |= IBV_SEND_INLINE;
+      ibv_wr_rdma_write(qp, exchange.rkey(), exchange.remote_address());
+      if (is_inline) return ibv_wr_set_inline_data_list(qp, buffers.size(), buffers.data());
+      ibv_wr_set_sge_list(qp, sges.size(), sges.data());
+    };
+    RDMASHIM_TRY(verdict, exchange.post_extended(build, {}));
+    if (verdict.state == State::supported) continue;
+    return worded(verdict, Layer::provider,
+                  is_inline ? "ibv_wr_set_inline_data_list sends the wrong length"
+                            : "ibv_wr_set_sge_list sends the wrong length");
+  }
+  return supported("lists of SGEs and of inline data arrived whole on a loopback connection");
+}
+
+Result<Verdict> probes::op_odp_write(Session& session, const FeatureRow&) {
+  RDMASHIM_CHECK(session.require(Level::traffic));
+  RDMASHIM_TRY(attrs, session.attrs());
+  const bool claimed = (attrs.values.odp_caps.per_transport_caps.rc_odp_caps & IBV_ODP_SUPPORT_WRITE) != 0;
+  if (auto lack = Trial(session).advertised(claimed, "paging for writes", "device_attr.odp_caps").refuted())
+    return *lack;
+  RDMASHIM_TRY(pair, connect_loopback(session, {.access = IBV_ACCESS_ON_DEMAND}));
+  Exchange exchange(pair);
+  RDMASHIM_TRY(verdict, exchange.post(exchange.write(), {}));
+  return worded(verdict, Layer::driver, "a write into an on-demand region lands at the wrong offset");
+}
+
+// Two pages are registered at an iova one page above their address. A write to that iova is in range whether
+// or not the driver honours it, and lands in the first page or in the second.
+Result<Verdict> probes::op_iova_write(Session& session, const FeatureRow&) {
+  RDMASHIM_CHECK(session.require(Level::traffic));
+  if (auto lack = lacks_basis(session, "mr.iova")) return *lack;
+  RDMASHIM_TRY(pd, session.pd());
+  RDMASHIM_TRY(pages, map_memory(2 * page_size()));
+  const std::uint64_t iova = reinterpret_cast<std::uintptr_t>(pages.get()) + page_size();
+  RDMASHIM_TRY(region, own(verbs().reg_mr_iova(pd, pages.get(), 2 * page_size(), iova,
+                                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)));
+  RDMASHIM_TRY(pair, connect_loopback(session, {}));
+  Exchange exchange(pair);
+  RDMASHIM_CHECK(exchange.send({.opcode = IBV_WR_RDMA_WRITE, .wr = {.rdma = {iova, region->rkey}}}));
+  RDMASHIM_CHECK(exchange.next_completion());
+
+  const auto arrived = [&](std::size_t offset) {
+    return *reinterpret_cast<volatile std::uint64_t*>(pages.get() + offset) == Exchange::kLocal;
+  };
+  if (!comes_true([&] { return arrived(0) || arrived(page_size()); }))
+    return fail(Error("probe_inconclusive", "the write completed, and its data did not arrive"));
+  if (arrived(0)) return supported("a write to the iova landed at the start of the region");
+  return ignored(Layer::driver, "the driver accepts an iova, and goes on using the virtual address");
+}
+
+Result<Verdict> probes::op_send_chain(Session& session, const FeatureRow&) {
+  RDMASHIM_TRY(pair, connect_loopback(session, {}));
+  RDMASHIM_TRY(attrs, session.attrs());
+  Exchange exchange(pair);
+  std::vector too_many(std::clamp(attrs.values.orig_attr.max_sge, 1, 1024) + 1, exchange.local_sge());
+  ibv_send_wr refused = exchange.write();
+  refused.sg_list = too_many.data();
+  refused.num_sge = static_cast<int>(too_many.size());
+  ibv_send_wr first = exchange.write();
+  first.next = &refused;
+
+  ibv_send_wr* bad = nullptr;
+  const Native<> posted = exchange.send(first, &bad);
+  if (bad != &refused) {
+    RDMASHIM_CHECK(posted);
+    return fail(Error("probe_inconclusive", "a WR with more SGEs than max_sge was accepted"));
+  }
+  RDMASHIM_CHECK(exchange.next_completion());
+  if (!posted) return supported("ibv_post_send failed, and named the WR that it refused");
+  return ignored(Layer::provider, "ibv_post_send returns 0 for a chain that it has posted only in part");
+}
+
+}  // namespace rdmashim
