@@ -24,6 +24,7 @@ Verdict after_trial(const KnownFault& fault, const Driver& driver, Verdict own, 
   if (trial != nullptr && trial->state == State::supported)
     return own.state == State::supported && !own.likely ? own : *trial;
   if (trial != nullptr && trial->state == State::unsupported) return own;
+  if (trial == nullptr && own.needs_level) return own;
   Verdict doubt = trial != nullptr ? *trial : Verdict{.evidence = "the report does not have it"};
   doubt.reason = Reason("fault_not_ruled_out");
   doubt.evidence = text("some releases of {} give wrong results, and {} could not rule that out: {}",

@@ -75,6 +75,8 @@ void make_control_calls(bool shim) {
   const Device opened = Device::open().value();
   rdmashim_device* device = opened.get();
   ibv_context* context = opened.context();
+  // On a software device the first use of each of these is a trial, once.
+  for (const char* id : {"cq.extended", "qp.wr_api", "mr.odp"}) opened.feature(id).value();
   alignas(4096) static char page[4096];
   ibv_device_attr_ex limits;
   ibv_port_attr port;

@@ -31,6 +31,15 @@ int rdma_core_release() {
 
 }  // namespace
 
+std::vector<std::string> Cell::faulty_features() const {
+  if (siw()) return {"mr.iova", "op.send_chain"};
+  std::vector<std::string> ids;
+  if (rdma_core >= 34 && rdma_core < 59) ids.emplace_back("cq.extended");
+  if (rdma_core >= 34 && rdma_core < 63) ids.emplace_back("qp.wr_api");
+  if (kernel_from(6, 18)) ids.emplace_back("mr.odp");
+  return ids;
+}
+
 const Cell& cell() {
   static const Cell here{running_kernel(),  rdma_core_release(), setting("DRIVER"),
                          setting("DEVICE"), setting("NETDEV"),   setting("ADDRESS")};

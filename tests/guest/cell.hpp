@@ -4,6 +4,7 @@
 
 #include <compare>
 #include <string>
+#include <vector>
 
 namespace rdmashim::test {
 
@@ -24,6 +25,9 @@ struct Cell {
   bool rxe() const { return driver == "rxe"; }
   bool siw() const { return driver == "siw"; }
   bool kernel_from(int major, int minor) const { return kernel >= KernelSeries{major, minor}; }
+
+  // The features that are known to give wrong results here.
+  std::vector<std::string> faulty_features() const;
 };
 
 // Throws outside a guest of ci/matrix. The tests add and delete devices, so every helper that touches the

@@ -80,7 +80,7 @@ ibv_qp_init_attr Device::small_qp(ibv_qp_type type) const {
           .recv_cq = cq(),
           .cap = {.max_send_wr = 4,
                   .max_recv_wr = 4,
-                  .max_send_sge = 1,
+                  .max_send_sge = 2,
                   .max_recv_sge = 1,
                   .max_inline_data = 16},
           .qp_type = type,

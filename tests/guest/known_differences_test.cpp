@@ -95,10 +95,12 @@ TEST(KnownDifferences, MemoryWindowsNeedRxeFrom6_1AndRdmaCore44) {
   }
 }
 
-TEST(KnownDifferences, ExtendedPostingAndPollingNeedTheRxeProviderOfRdmaCore44) {
+TEST(KnownDifferences, ExtendedPostingAndPollingAreFaultyInTheRxeProviderOf44AndSoundLater) {
   for (const char* id : {"qp.wr_api", "cq.extended"}) {
-    expect_supported_if(rxe_provider_from(44), {id});
-    expect_refusal_if(!rxe_provider_from(44), id, {"provider"});
+    EXPECT_EQ(report().state(id), rxe_provider_from(63)   ? "supported"
+                                  : rxe_provider_from(44) ? "ignored"
+                                                          : "unsupported");
+    expect_refusal_if(!rxe_provider_from(63), id, {"provider"});
   }
 }
 
@@ -107,9 +109,9 @@ TEST(KnownDifferences, TheLibraryLacksEceBefore31AndDmabufBefore34) {
   expect_refusal_if(cell().rdma_core < 34, "mr.dmabuf", {"library"});
 }
 
-TEST(KnownDifferences, OnDemandPagingReachedRxeAfter6_12) {
-  expect_supported_if(rxe_from(6, 18), {"mr.odp"});
-  expect_refusal_if(!rxe_from(6, 18), "mr.odp", kKernelSide);
+TEST(KnownDifferences, OnDemandPagingReachedRxeAfter6_12AndMisplacesData) {
+  EXPECT_EQ(report().state("mr.odp"), rxe_from(6, 18) ? "ignored" : "unsupported");
+  expect_refusal_if(true, "mr.odp", kKernelSide);
 }
 
 TEST(KnownDifferences, AdviceNeedsOnDemandPagingAndRdmaCore65) {

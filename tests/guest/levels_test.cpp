@@ -46,7 +46,12 @@ TEST_P(LowerLevel, AnUnknownNamesAHigherLevelThatSettlesIt) {
 TEST_P(LowerLevel, ClaimsNoOperationThatItHasNotPosted) {
   const Report& report = report_at(GetParam());
   ASSERT_FALSE(report.ids("op.").empty());
-  for (const std::string& id : report.ids("op.")) EXPECT_NE(report.state(id), "supported") << id;
+  // The trials for the driver's known faults are posted from the objects level on.
+  const bool tries = GetParam() == std::string("objects") && cell().rxe();
+  for (const std::string& id : report.ids("op.")) {
+    if (tries && (id == "op.wr_lists" || id == "op.poll_drain")) continue;
+    EXPECT_NE(report.state(id), "supported") << id;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, LowerLevel, testing::Values("kernel", "context", "objects"),

@@ -60,7 +60,7 @@ TEST(Umad, DoctorIsSilentLoadsNoLibibumadAndLeavesTheKernelLogAlone) {
   const KernelLog log;
   const Output output = run({.argv = {built("rdmashim"), "doctor"}, .env = {"LD_DEBUG=files"}});
   EXPECT_EQ(output.status, 0);
-  EXPECT_EQ(output.out, "");
+  EXPECT_EQ(without_known_faults(output.out), "");
   EXPECT_THAT(output.err, testing::Not(HasSubstr("libibumad")));
   EXPECT_THAT(log.new_lines(), testing::Each(testing::Not(HasSubstr("mad"))));
 }
@@ -124,7 +124,9 @@ TEST(Umad, AMissingModuleIsNamedByTheCommandAndNotByDoctor) {
   const Output output = mad_command(without_module);
   EXPECT_THAT(output.out, HasSubstr(cell().rxe() ? "modprobe ib_umad" : "is iWARP"));
   EXPECT_EQ(output.err, "") << "libibumad's own warning";
-  EXPECT_EQ(run({.argv = {built("rdmashim"), "doctor"}, .before_exec = without_module}).out, "");
+  EXPECT_EQ(
+      without_known_faults(run({.argv = {built("rdmashim"), "doctor"}, .before_exec = without_module}).out),
+      "");
 }
 
 }  // namespace

@@ -67,6 +67,15 @@ const Report& report_at(const std::string& level) {
   return reports.at(level);
 }
 
+std::string without_known_faults(std::string printed) {
+  for (const std::string& id : cell().faulty_features()) {
+    const std::size_t start = printed.find("warning: " + cell().device + ": " + id + " gives wrong results");
+    if (start == std::string::npos) return "no warning about " + id + " in: " + printed;
+    printed.erase(start, printed.find('\n', printed.find("  remedy: ", start)) + 1 - start);
+  }
+  return printed;
+}
+
 const std::vector<std::string>& reports_so_far() { return history(); }
 
 }  // namespace rdmashim::test

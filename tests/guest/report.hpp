@@ -32,6 +32,9 @@ Report probe(const std::vector<std::string>& options = {}, const std::function<v
 // The report of the untouched guest as root, made once for each level.
 const Report& report_at(const std::string& level);
 
+// What doctor prints, less the two lines for each of the cell's known faults.
+std::string without_known_faults(std::string printed);
+
 // The text of every report that probe() has returned so far.
 const std::vector<std::string>& reports_so_far();
 

@@ -278,9 +278,7 @@ void expect_as_modelled(ibv_qp_type type, const char* without, const Words& fall
       static_cast<unsigned>(GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() : 1);
   Generator generator(type, seed);
   Runner runner(type, without);
-  if (without != nullptr || !has_faulty_extended_verbs()) {
-    ASSERT_EQ(runner.fallbacks(), fallbacks);
-  }
+  ASSERT_EQ(runner.fallbacks(), fallbacks);
   Outcome model;
   for (int i = 0; i < kSteps; ++i) {
     SCOPED_TRACE("seed " + std::to_string(seed) + ", batch " + std::to_string(i));
@@ -304,7 +302,8 @@ class ShimRandomWork : public testing::TestWithParam<ibv_qp_type> {
 };
 
 TEST_P(ShimRandomWork, GivesTheModelsCompletionsAndMemoryWithWhatTheCellHas) {
-  expect_as_modelled(GetParam(), nullptr, has_extended_verbs() ? Words{} : kBothEmulations);
+  expect_as_modelled(GetParam(), nullptr,
+                     has_extended_verbs() && !has_faulty_extended_verbs() ? Words{} : kBothEmulations);
 }
 
 TEST_P(ShimRandomWork, GivesTheSameWhenEmulated) {
@@ -318,10 +317,6 @@ INSTANTIATE_TEST_SUITE_P(Each, ShimRandomWork, testing::Values(IBV_QPT_RC, IBV_Q
 
 class ShimBatch : public testing::TestWithParam<bool> {
  protected:
-  bool emulated() const {
-    return testing::Value(fallbacks_of(pair.rig.device), testing::Contains("wr_api.emulate"));
-  }
-
   Request add_write(Batch& batch, std::uint64_t id, unsigned flags = 0) const {
     return batch.add(id, IBV_SEND_SIGNALED | flags).write(pair.responder.remote(kPage));
   }
@@ -351,6 +346,44 @@ TEST_P(ShimBatch, CopiesInlineDataWhenItIsSet) {
   add_write(batch, 1, IBV_SEND_INLINE).inline_data(data, 1);
   data[0] = 'b';
   expect_written(batch, "a");
+}
+
+TEST_P(ShimBatch, TheSetterAloneDecidesWhetherDataIsInline) {
+  std::memcpy(pair.requester.memory.at(), "bc", 2);
+  Batch batch = pair.requester.qp.batch();
+  batch.add(1, 0).write(pair.responder.remote(kPage)).inline_data(data, 1);
+  batch.add(2, IBV_SEND_SIGNALED | IBV_SEND_INLINE)
+      .write(pair.responder.remote(kPage + 1))
+      .sge(pair.requester.sge(0, 2));
+  expect_written(batch, "abc");
+}
+
+TEST_P(ShimBatch, PostsNothingWhenAnOperationIsNotInSendOpsFlags) {
+  Batch batch = pair.requester.qp.batch();
+  add_write(batch, 1).inline_data(data, 1);
+  batch.add(2).read(pair.responder.remote()).sge(pair.requester.sge(0, 8));
+  EXPECT_TRUE(fails(batch.post(), {"bad_opcode", kApplication, EINVAL, "wr[1].opcode"}));
+  expect_nothing_posted();
+}
+
+TEST_P(ShimBatch, LosesAndRepeatsNothingWhenPostedAgainAfterEachRetry) {
+  std::vector<std::uint64_t> posted;
+  std::vector<std::uint64_t> seen;
+  const ibv_sge sges[] = {pair.requester.sge(0, 2000), pair.requester.sge(0, 3000)};
+  const auto poll = [&] {
+    pair.requester.cq.poll(64, [&](Completion done) { seen.push_back(done.id()); }).value();
+  };
+  while (posted.size() < 600) {
+    const std::size_t count = 3 + posted.size() % 11;
+    Batch batch = pair.requester.qp.batch();
+    for (std::size_t i = 0; i < count; ++i) add_write(batch, posted.size() + i).sges(sges, 2);
+    const Expected<> outcome = batch.post();
+    ASSERT_TRUE(outcome || outcome.error().status == RDMASHIM_ERR_RETRY) << outcome.error().text;
+    for (std::size_t i = 0; outcome && i < count; ++i) posted.push_back(posted.size());
+    if (!outcome || posted.size() > seen.size() + 128) poll();
+  }
+  EXPECT_TRUE(eventually([&] { return poll(), seen.size() >= posted.size(); }));
+  EXPECT_EQ(seen, posted);
 }
 
 TEST_P(ShimBatch, GathersSgesOfUnequalLengths) {
@@ -389,9 +422,8 @@ TEST_P(ShimBatch, PostsNothingWhenOneRequestHasTooManySges) {
   Batch batch = pair.requester.qp.batch();
   add_write(batch, 1, IBV_SEND_INLINE).inline_data(data, 1);
   add_write(batch, 2).sges(sges.data(), sges.size());
-  EXPECT_TRUE(fails(batch.post(),
-                    emulated() ? Cause{"too_many_sges", kApplication, EINVAL, "wr[1].num_sge", most + 1, most}
-                               : Cause{.reason = "queue_full", .code = ENOSPC, .words = {"SGEs"}}));
+  EXPECT_TRUE(
+      fails(batch.post(), Cause{"too_many_sges", kApplication, EINVAL, "wr[1].num_sge", most + 1, most}));
   expect_nothing_posted();
 }
 
@@ -400,10 +432,8 @@ TEST_P(ShimBatch, PostsNothingWhenOneRequestHasTooMuchInlineData) {
   Batch batch = pair.requester.qp.batch();
   add_write(batch, 1, IBV_SEND_INLINE).inline_data(data, 1);
   add_write(batch, 2, IBV_SEND_INLINE).inline_data(data, most + 1);
-  EXPECT_TRUE(fails(batch.post(),
-                    emulated()
-                        ? Cause{"inline_too_large", kApplication, EINVAL, "wr[1].length", most + 1, most}
-                        : Cause{.reason = "queue_full", .code = ENOSPC, .words = {"inline"}}));
+  EXPECT_TRUE(
+      fails(batch.post(), Cause{"inline_too_large", kApplication, EINVAL, "wr[1].length", most + 1, most}));
   expect_nothing_posted();
 }
 
@@ -411,9 +441,7 @@ TEST_P(ShimBatch, PostsNothingWhenLongerThanTheQueue) {
   const std::uint32_t depth = pair.requester.qp.granted().max_send_wr;
   Batch batch = pair.requester.qp.batch();
   for (std::uint32_t i = 0; i < 4 * depth; ++i) add_write(batch, i, IBV_SEND_INLINE).inline_data(data, 1);
-  EXPECT_TRUE(fails(batch.post(), emulated()
-                                      ? Cause{"batch_too_large", kApplication, ENOMEM, "requests", {}, depth}
-                                      : Cause{"queue_full", kProvider, ENOSPC, "requests", {}, 0}));
+  EXPECT_TRUE(fails(batch.post(), Cause{"batch_too_large", kApplication, EINVAL, "requests", {}, depth}));
   expect_nothing_posted();
 }
 

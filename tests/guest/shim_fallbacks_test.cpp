@@ -18,17 +18,16 @@ bool took(const Pair& pair, const char* fallback) {
 }
 
 TEST(ShimFallback, OdpPinIsOfferedWhereTheDriverHasNoPaging) {
+  if (has_paging()) GTEST_SKIP() << "this driver has paging";
   const Rig rig;
   const Mapping memory(kPage);
   const auto region = rig.pd.reg_mr(memory.at(), kPage, kAllAccess | IBV_ACCESS_ON_DEMAND);
   const int code = cell().kernel_from(6, 12) ? EOPNOTSUPP : EINVAL;
-  EXPECT_TRUE(has_paging()
-                  ? succeeds(region)
-                  : fails(region, {"not_supported", kDriver, code, "access", {}, {}, {"mr.odp", "odp.pin"}}));
+  EXPECT_TRUE(fails(region, {"not_supported", kDriver, code, "access", {}, {}, {"mr.odp", "odp.pin"}}));
 }
 
 TEST(ShimFallback, OdpPinGivesARegionThatTakesWritesAtAnyOffset) {
-  const Pair pair({.options = {.allow = "odp.pin", .without = has_paging() ? "mr.odp" : nullptr}});
+  const Pair pair({.options = {.allow = "odp.pin"}});
   const Mapping memory(2 * kPage);
   const Mr region = pair.rig.pd.reg_mr(memory.at(), memory.size(), kAllAccess | IBV_ACCESS_ON_DEMAND).value();
   EXPECT_TRUE(took(pair, "odp.pin"));
@@ -92,18 +91,20 @@ TEST(ShimFallback, LimitsClampGrantsTheLimitsAndTheQueuesWork) {
   ibv_srq_init_attr shared{.attr = {.max_wr = 4, .max_sge = 100}};
   EXPECT_TRUE(succeeds(pair.rig.pd.create_srq(shared)));
   EXPECT_EQ(shared.attr.max_sge, limits.max_srq_sge);
-  // siw's largest CQ would take a quarter of a gigabyte.
-  if (cell().siw()) return;
-  EXPECT_EQ(pair.rig.device.create_cq(32768).value()->cqe, 32767);
 }
 
-TEST(ShimFallback, AdviceIsDroppedWhereNoLayerTakesIt) {
+TEST(ShimFallback, LimitsClampGrantsTheLargestCq) {
+  if (cell().siw()) GTEST_SKIP() << "siw's largest CQ would take a quarter of a gigabyte";
+  EXPECT_EQ(open_shim({.allow = "limits.clamp"}).create_cq(32768).value()->cqe, 32767);
+}
+
+TEST(ShimFallback, AdviceIsDroppedForARegionThatWasPinned) {
   const Pair pair({.options = {.allow = "odp.pin"}});
   const Mapping memory(kPage);
   const Mr region = pair.rig.pd.reg_mr(memory.at(), kPage, kAllAccess | IBV_ACCESS_ON_DEMAND).value();
   EXPECT_TRUE(succeeds(pair.rig.pd.advise(IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH,
                                           region.sge(memory.at(), kPage))));
-  EXPECT_EQ(took(pair, "advise.drop"), !has_paging() || cell().rdma_core < 65);
+  EXPECT_TRUE(took(pair, "advise.drop"));
   EXPECT_TRUE(pair.writes(region.remote(memory.at()), memory.at()));
 }
 

@@ -58,9 +58,8 @@ TEST_F(ShimMemory, ARangeOfNoBytesOrOneThatWrapsIsNamed) {
 }
 
 TEST_F(ShimMemory, AnIovaAtAnotherOffsetInThePageIsNamed) {
-  EXPECT_TRUE(
-      fails(pd.reg_mr_iova(memory.at(), kPage, 0x1008, kLocalWrite),
-            cell().siw() ? Cause{"iova_ignored"} : Cause{"bad_range", kApplication, EINVAL, "iova", 0x1008}));
+  EXPECT_TRUE(fails(pd.reg_mr_iova(memory.at(), kPage, 0x1008, kLocalWrite),
+                    Cause{"bad_range", kApplication, EINVAL, "iova", 0x1008}));
 }
 
 TEST_F(ShimMemory, AHoleInTheRangeIsLocated) {
@@ -225,6 +224,16 @@ TEST(ShimHost, TheRdmaCgroupIsNamedWithItsLimit) {
   EXPECT_TRUE(fails(rig.pd.reg_mr(memory.at(), kPage, kLocalWrite), objects));
 }
 
+TEST(ShimHost, AnAllowedFallbackNeedsNoSecondContext) {
+  const RdmaCgroup cgroup("hca_handle=1");
+  const Rig rig({.allow = "odp.pin"});
+  const Mapping memory(kPage);
+  EXPECT_TRUE(succeeds(rig.pd.reg_mr(memory.at(), kPage, kLocalWrite | IBV_ACCESS_ON_DEMAND)));
+  EXPECT_THAT(fallbacks_of(rig.device), testing::Contains("odp.pin"));
+  EXPECT_EQ(rig.device.feature("mr.odp").value().state,
+            has_paging() ? RDMASHIM_IGNORED : RDMASHIM_UNSUPPORTED);
+}
+
 TEST(ShimHost, RunningOutOfDescriptorsIsNamed) {
   if (!in_own_process()) return;
   const v1::Device device = open_shim();
@@ -279,13 +288,25 @@ TEST(ShimHost, PostingInAForkedChildNamesTheCredentials) {
   EXPECT_EQ(status, 0);
 }
 
-TEST(ShimHost, RawPacketsAndControlledKeysNeedNetRaw) {
+TEST(ShimHost, RawPacketsNeedNetRaw) {
   if (!in_own_process()) return;
   become_ordinary_user();
   const Rig rig;
   EXPECT_TRUE(fails(rig.pd.create_qp(rig.small_qp(IBV_QPT_RAW_PACKET)),
                     {"needs_net_raw", kHost, EPERM, "qp_type", {}, {}, {"CAP_NET_RAW"}}));
-  if (cell().siw()) return;
+}
+
+TEST(ShimHost, RawPacketsAreRefusedWhereTheDriverOnlyCreatesTheQp) {
+  const Rig rig;
+  EXPECT_TRUE(fails(rig.pd.create_qp(rig.small_qp(IBV_QPT_RAW_PACKET)),
+                    {.reason = "not_supported", .field = "qp_type"}));
+}
+
+TEST(ShimHost, ControlledKeysNeedNetRaw) {
+  if (cell().siw()) GTEST_SKIP() << "siw has no UD";
+  if (!in_own_process()) return;
+  become_ordinary_user();
+  const Rig rig;
   EXPECT_TRUE(fails(rig.create_qp(IBV_QPT_UD)
                         .modify({.qp_state = IBV_QPS_INIT, .qkey = 0x8000'0001, .port_num = 1},
                                 IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY),

@@ -33,16 +33,15 @@ Words for_choosing_a_port(Words others) {
 }
 
 Words for_extended_verbs() {
-  return has_extended_verbs() ? Words{} : Words{"cq_extended.emulate", "wr_api.emulate"};
+  return has_extended_verbs() && !has_faulty_extended_verbs()
+             ? Words{}
+             : Words{"cq_extended.emulate", "wr_api.emulate"};
 }
 
 void expect_verified(const Output& output, const Words& fallbacks) {
   EXPECT_EQ(output.status, 0) << output.err;
   EXPECT_THAT(output.out, HasSubstr("all verified"));
-  Words printed = printed_fallbacks(output);
-  if (has_faulty_extended_verbs() && fallbacks.empty())
-    std::erase_if(printed, [](const std::string& id) { return id.ends_with(".emulate"); });
-  EXPECT_THAT(printed, UnorderedElementsAreArray(fallbacks));
+  EXPECT_THAT(printed_fallbacks(output), UnorderedElementsAreArray(fallbacks));
 }
 
 void expect_connected_by_hand(const Output& output, const Words& fallbacks) {
@@ -77,17 +76,20 @@ TEST(ShimExamples, RateLimitStopsAndNamesTheFallbacks) {
 }
 
 TEST(ShimExamples, RateLimitGoesOnWhenTheEnvironmentAllowsIt) {
+  if (cell().siw()) GTEST_SKIP() << "the example connects by hand";
   const Output output =
       run({.argv = {built("example_rate_limit")}, .env = {"RDMASHIM_ALLOW=rate_limit.drop"}});
-  ASSERT_EQ(output.status, cell().rxe() ? 0 : 1) << output.err;
-  if (cell().siw()) return;
+  ASSERT_EQ(output.status, 0) << output.err;
   EXPECT_THAT(printed_fallbacks(output), UnorderedElementsAreArray(for_choosing_a_port({"rate_limit.drop"})));
 }
 
-TEST(ShimDevice, FeaturesAgreeWithTheReportOfTheSameLevel) {
+TEST(ShimDevice, FeaturesAgreeWithTheReportOfTheSameLevelAndWithItsTrials) {
   const v1::Device device = open_shim();
-  const Report& report = report_at("context");
-  for (const std::string& id : report.ids()) {
+  for (const std::string& id : report_at("context").ids()) {
+    const std::string evidence = report_at("context").feature(id).value("evidence", "");
+    const bool is_trial = id.starts_with("op.") && evidence == "needs level objects";
+    const Report& report =
+        report_at(is_trial || evidence.find("could not rule") != std::string::npos ? "objects" : "context");
     const rdmashim_feature feature = device.feature(id.c_str()).value();
     EXPECT_EQ(rdmashim_state_name(feature.state), report.state(id)) << id;
     Words layers;
@@ -109,7 +111,7 @@ TEST(ShimDevice, QueryGivesWhatLibibverbsDoesAndSaysWhichFieldsWereReported) {
   const ibv_device_attr_ex direct = Device().attributes();
   EXPECT_EQ(attr.orig_attr.node_guid, direct.orig_attr.node_guid);
   EXPECT_EQ(attr.orig_attr.max_qp_wr, direct.orig_attr.max_qp_wr);
-  EXPECT_EQ(attr.odp_caps.general_caps, direct.odp_caps.general_caps);
+  EXPECT_EQ(attr.odp_caps.general_caps, 0) << "no cell has paging that the library would allow";
 
   const std::pair<std::uint64_t, std::string> fields[] = {
       {RDMASHIM_ATTR_ODP_CAPS, "odp_caps"},       {RDMASHIM_ATTR_HCA_CORE_CLOCK, "hca_core_clock"},
@@ -117,7 +119,7 @@ TEST(ShimDevice, QueryGivesWhatLibibverbsDoesAndSaysWhichFieldsWereReported) {
       {RDMASHIM_ATTR_CQ_MOD_CAPS, "cq_mod_caps"}, {RDMASHIM_ATTR_MAX_DM_SIZE, "max_dm_size"}};
   for (const auto& [bit, name] : fields) {
     // rxe's provider in 28 does not ask the kernel, and its zero is true only where there is no paging.
-    const bool lost = bit == RDMASHIM_ATTR_ODP_CAPS && has_paging() && attr.odp_caps.general_caps == 0;
+    const bool lost = bit == RDMASHIM_ATTR_ODP_CAPS && has_paging() && direct.odp_caps.general_caps == 0;
     EXPECT_EQ((attr.reported & bit) != 0,
               !lost && report_at("context").state("device_attr." + name) == "supported")
         << name;
@@ -132,7 +134,11 @@ TEST(ShimDevice, ListsTheDeviceAndItsAddress) {
   const rdmashim_port port = open_shim().choose_port().value();
   EXPECT_EQ(port.number, 1);
   EXPECT_EQ(port.gid.type, cell().rxe() ? RDMASHIM_GID_ROCE_V2 : RDMASHIM_GID_IWARP);
-  if (cell().siw()) return;
+}
+
+TEST(ShimDevice, ChoosesTheGidOfItsIpAddress) {
+  if (cell().siw()) GTEST_SKIP() << "an iWARP GID is a MAC address";
+  const rdmashim_port port = open_shim().choose_port().value();
   EXPECT_THAT(port.gid.gid.raw, testing::ElementsAreArray(gid_of(cell().address).raw));
   EXPECT_EQ(port.gid.netdev, cell().netdev);
 }

@@ -108,7 +108,11 @@ TEST_F(ShimQueues, EachChangeToAnSrqIsNamedWithItsLimit) {
   EXPECT_TRUE(
       fails(srq.modify({.max_wr = depth + 1}, IBV_SRQ_MAX_WR),
             cell().rxe() ? over("max_wr", depth) : Cause{"not_supported", kDriver, EOPNOTSUPP, "max_wr"}));
-  if (cell().siw()) return;
+}
+
+TEST_F(ShimQueues, AnSrqCannotShrinkBelowItsLimit) {
+  if (cell().siw()) GTEST_SKIP() << "siw cannot resize an SRQ";
+  Srq srq = srq_with({8, 1}).value();
   ASSERT_TRUE(succeeds(srq.modify({.srq_limit = 6}, IBV_SRQ_LIMIT)));
   EXPECT_TRUE(fails(srq.modify({.max_wr = 2}, IBV_SRQ_MAX_WR),
                     {"value_out_of_range", kApplication, EINVAL, "max_wr", 2, 6, {"srq_limit"}}));
@@ -140,12 +144,15 @@ TEST_F(ShimQueues, AnObjectInUseSaysWhatHoldsItAndCanBeDestroyedLater) {
   EXPECT_TRUE(qp.destroy() && srq.destroy() && reporting.destroy() && channel.destroy() && pd.destroy());
 }
 
-TEST_F(ShimQueues, AQueryOfAPortOrKeyThatDoesNotExistNamesIt) {
+TEST_F(ShimQueues, AQueryOfAPortThatDoesNotExistNamesIt) {
   EXPECT_TRUE(fails(device.query_port(2), {"bad_port", kApplication, EINVAL, "port_num", 2, 1}));
   EXPECT_TRUE(fails(device.gids(2), {.reason = "bad_port", .asked = 2, .allowed = 1}));
   EXPECT_TRUE(
       fails(device.choose_port({.address = "203.0.113.0/24"}), {.reason = "no_address", .layer = kHost}));
-  if (cell().siw()) return;
+}
+
+TEST_F(ShimQueues, AQueryOfAKeyThatDoesNotExistNamesIt) {
+  if (cell().siw()) GTEST_SKIP() << "siw has no P_Key table";
   EXPECT_TRUE(fails(device.pkey(1, 500), {.reason = "value_out_of_range", .field = "index", .asked = 500}));
 }
 
@@ -153,8 +160,11 @@ TEST_F(ShimQueues, OnlyIwarpNeedsLibrdmacmToConnect) {
   Qp qp = create_qp();
   const auto prepared = qp.prepare();
   ASSERT_TRUE(cell().rxe() ? succeeds(prepared) : fails(prepared, {"needs_rdmacm", kDriver}));
-  if (cell().rxe()) return;
-  EXPECT_TRUE(fails(qp.modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE),
+}
+
+TEST_F(ShimQueues, AnIwarpQpCannotBeTakenToRtsByHand) {
+  if (cell().rxe()) GTEST_SKIP() << "rxe is no iWARP driver";
+  EXPECT_TRUE(fails(create_qp().modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE),
                     {"needs_rdmacm", kDriver, EINVAL, "qp_state"}));
 }
 

@@ -52,14 +52,21 @@ testing::AssertionResult has_no_error(const v1::Error* error) {
   return error == nullptr ? testing::AssertionSuccess() : testing::AssertionFailure() << error->text;
 }
 
-bool in_own_process() {
-  if (std::getenv("GUEST_TEST_ALONE") != nullptr) return true;
+bool is_alone() { return std::getenv("GUEST_TEST_ALONE") != nullptr; }
+
+Output run_this_test(Words launcher) {
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
-  const Output output = run({.argv = {built("guest_tests"), std::string("--gtest_filter=") +
-                                                                test.test_suite_name() + "." + test.name()},
-                             .env = {"GUEST_TEST_ALONE=1"}});
+  launcher.insert(launcher.end(), {built("guest_tests"), std::string("--gtest_filter=") +
+                                                             test.test_suite_name() + "." + test.name()});
+  Output output = run({.argv = launcher, .env = {"GUEST_TEST_ALONE=1"}});
   EXPECT_EQ(output.status, 0) << output.out << output.err;
-  return false;
+  EXPECT_THAT(output.out, testing::HasSubstr("[  PASSED  ] 1 test."));
+  return output;
+}
+
+bool in_own_process() {
+  if (!is_alone()) run_this_test({});
+  return is_alone();
 }
 
 bool eventually(const std::function<bool()>& is_so) {
@@ -72,7 +79,7 @@ bool eventually(const std::function<bool()>& is_so) {
 }
 
 bool has_extended_verbs() { return cell().rxe() && cell().rdma_core >= 34; }
-bool has_faulty_extended_verbs() { return has_extended_verbs() && cell().rdma_core < 65; }
+bool has_faulty_extended_verbs() { return has_extended_verbs() && cell().rdma_core < 59; }
 bool has_windows() { return cell().rxe() && cell().rdma_core >= 44 && cell().kernel_from(6, 1); }
 bool has_paging() { return cell().rxe() && cell().kernel_from(6, 18); }
 std::uint32_t inline_limit() { return cell().rxe() ? 512 : 80; }

@@ -9,6 +9,7 @@
 
 #include "tests/guest/cell.hpp"
 #include "tests/guest/connection_manager.hpp"
+#include "tests/support/command.hpp"
 
 namespace rdmashim::test {
 
@@ -51,14 +52,16 @@ testing::AssertionResult succeeds(const Expected<T>& result) {
 // For a test that changes its process for good. True in a new process that runs only this test; in the
 // original it waits for that one, fails if it did, and is false.
 bool in_own_process();
+// Its two halves. `launcher` goes before the program.
+bool is_alone();
+Output run_this_test(Words launcher);
 
 // False if it is still not so after five seconds.
 bool eventually(const std::function<bool()>& is_so);
 
 // What the cell is known to have.
 bool has_extended_verbs();  // ibv_wr_* and ibv_start_poll
-// rxe's provider in 44 has them, but miscounts lists of data and polls past the end of a CQ. There the
-// library may emulate them, so a test must hold either way.
+// The library emulates them there too.
 bool has_faulty_extended_verbs();
 bool has_windows();
 bool has_paging();

@@ -15,9 +15,6 @@ std::vector<Request> chain_of(std::size_t count, Request each, std::vector<ibv_s
   return chain;
 }
 
-// siw's provider loses the code of a send that it refuses after it has taken others.
-std::optional<int> in_mid_chain(int code) { return cell().rxe() ? std::optional(code) : std::nullopt; }
-
 class ShimPost : public testing::Test {
  protected:
   Pair pair{{.cap = {100, 100, 4, 4, 64}}};
@@ -46,9 +43,8 @@ TEST_F(ShimPost, ARequestWithTooManySgesIsNamedByItsIndex) {
   auto sends = chain_of(50, write, sources);
   auto receives = chain_of(50, ibv_recv_wr{}, targets);
   sends[3].num_sge = receives[17].num_sge = count;
-  EXPECT_TRUE(
-      fails(pair.requester.qp.post_send(sends.data(), &bad_send),
-            {"too_many_sges", kApplication, in_mid_chain(EINVAL), "wr[3].num_sge", count, 4, {"request 3"}}));
+  EXPECT_TRUE(fails(pair.requester.qp.post_send(sends.data(), &bad_send),
+                    {"too_many_sges", kApplication, EINVAL, "wr[3].num_sge", count, 4, {"request 3"}}));
   EXPECT_EQ(bad_send, &sends[3]);
   for (int i = 0; i < 3; ++i) EXPECT_EQ(pair.requester.next_completion().status, IBV_WC_SUCCESS);
   EXPECT_TRUE(fails(pair.responder.qp.post_recv(receives.data(), &bad_receive),
@@ -62,15 +58,19 @@ TEST_F(ShimPost, TooMuchInlineDataIsNamedWithWhatWasGranted) {
        pair.requester.qp.granted().max_inline_data}));
 }
 
-TEST_F(ShimPost, AnAtomicNeedsEightAlignedBytesAndADeviceThatHasIt) {
+TEST_F(ShimPost, AnAtomicNeedsADeviceThatHasIt) {
+  const auto added =
+      pair.post(IBV_WR_ATOMIC_FETCH_AND_ADD, pair.requester.sge(0, 8), pair.responder.remote());
+  EXPECT_TRUE(cell().siw() ? fails(added, {"not_supported", kDriver, EINVAL, "wr[0].opcode"})
+                           : succeeds(added));
+}
+
+TEST_F(ShimPost, AnAtomicNeedsEightAlignedBytes) {
+  if (cell().siw()) GTEST_SKIP() << "siw has no atomics";
   const auto add = [&](std::uint32_t length, std::size_t offset) {
     return pair.post(IBV_WR_ATOMIC_FETCH_AND_ADD, pair.requester.sge(0, length),
                      pair.responder.remote(offset));
   };
-  if (cell().siw()) {
-    EXPECT_TRUE(fails(add(8, 0), {"not_supported", kDriver, EINVAL, "wr[0].opcode"}));
-    return;
-  }
   EXPECT_TRUE(fails(add(8, 4), {"bad_atomic", kApplication, EINVAL, "wr[0].wr.atomic.remote_addr",
                                 pair.responder.remote(4).address}));
   EXPECT_TRUE(fails(add(4, 0), {"bad_atomic", kApplication, EINVAL, "wr[0].length", 4, 8}));
@@ -85,15 +85,24 @@ TEST_F(ShimPost, ImmediateDataIsUnsupportedOnIwarp) {
   if (posted) pair.requester.next_completion();
 }
 
-TEST_F(ShimPost, AFullQueueIsRetryableWhateverTheProvidersCode) {
+TEST_F(ShimPost, AFullSendQueueIsRetryableWhateverTheProvidersCode) {
+  if (cell().siw()) GTEST_SKIP() << "siw empties its queue while a chain is posted";
   auto sends = chain_of(200, write, sources);
   const Expected<> posted = pair.requester.qp.post_send(sends.data(), &bad_send);
-  ASSERT_TRUE(fails(
-      posted, {"queue_full", kProvider, in_mid_chain(ENOMEM), "requests", {}, bad_send - sends.data()}));
+  ASSERT_TRUE(fails(posted, {"queue_full", kProvider, ENOMEM, "requests", {}, bad_send - sends.data()}));
   EXPECT_EQ(posted.error().status, RDMASHIM_ERR_RETRY);
   for (const ibv_send_wr* done = sends.data(); done != bad_send; ++done) pair.requester.next_completion();
   EXPECT_TRUE(pair.writes());
+}
 
+TEST_F(ShimPost, AChainLongerThanTheQueueLosesNoRequest) {
+  auto sends = chain_of(200, write, sources);
+  const Expected<> posted = pair.requester.qp.post_send(sends.data(), &bad_send);
+  for (auto left = posted ? 200 : bad_send - sends.data(); left > 0; --left)
+    ASSERT_EQ(pair.requester.next_completion().status, IBV_WC_SUCCESS);
+}
+
+TEST_F(ShimPost, AFullReceiveQueueIsRetryable) {
   auto receives = chain_of(200, ibv_recv_wr{}, targets);
   const Expected<> received = pair.responder.qp.post_recv(receives.data(), &bad_receive);
   EXPECT_TRUE(fails(
@@ -101,25 +110,40 @@ TEST_F(ShimPost, AFullQueueIsRetryableWhateverTheProvidersCode) {
       {"queue_full", kProvider, ENOMEM, "requests", {}, bad_receive - receives.data(), {"receive queue"}}));
 }
 
-TEST(ShimPostBatch, AnEmulatedOneThatFillsTheQueueSaysHowManyWerePosted) {
+// With no receive posted, the sends stay in the queue. The one thread that could post receives must not be
+// kept waiting for room.
+TEST(ShimPostBatch, AnEmulatedOneThatOverflowsAStalledQueueArrivesWholeAndInOrder) {
+  if (cell().siw()) GTEST_SKIP() << "iWARP does not wait for a receive";
   PairShape shape{
-      .options = {.without = "qp.wr_api"}, .cap = {7, 1, 1, 1, 0}, .operations = IBV_QP_EX_WITH_SEND};
-  if (cell().siw()) GTEST_SKIP() << "siw empties its queue before a post returns";
-  Pair pair(shape);
-  // With no peer to acknowledge them, the requests stay in the queue.
-  ASSERT_TRUE(succeeds(pair.responder.qp.destroy()));
+      .options = {.without = "qp.wr_api"}, .cap = {7, 64, 1, 1, 0}, .operations = IBV_QP_EX_WITH_SEND};
+  shape.connection.rnr_retry = 6;
+  shape.connection.min_rnr_timer = 0;  // 655 ms
+  const Pair pair(shape);
   const std::uint32_t depth = pair.requester.qp.granted().max_send_wr;
+  std::uint8_t sent = 0;
   const auto post = [&](std::uint32_t count) {
     Batch batch = pair.requester.qp.batch();
-    for (std::uint32_t i = 0; i < count; ++i) batch.add(i).send().sge(pair.requester.sge(0, 8));
-    return batch.post();
+    for (std::uint32_t i = sent; i < sent + count; ++i) {
+      *pair.requester.memory.at(i) = static_cast<std::uint8_t>(i + 1);
+      batch.add(i).send().sge(pair.requester.sge(i, 1));
+    }
+    Expected<> posted = batch.post();
+    if (posted) sent += count;
+    return posted;
   };
   ASSERT_TRUE(succeeds(post(3)));
-  const Expected<> posted = post(depth);
-  ASSERT_FALSE(posted);
-  EXPECT_TRUE(fails(posted, {"batch_cut_short", kProvider, ENOMEM, "requests", depth, depth - 3}));
-  EXPECT_NE(posted.error().status, RDMASHIM_ERR_RETRY);
-  EXPECT_TRUE(fails(post(1), {"queue_full", kProvider, ENOMEM, "requests", 1, 0}));
+  ASSERT_TRUE(succeeds(post(depth)));
+  EXPECT_TRUE(fails(post(1), {"queue_full", kProvider, ENOMEM, "requests", {}, 0}));
+
+  for (std::uint32_t i = 0; i < sent; ++i) {
+    ibv_sge room = pair.responder.sge(i, 1);
+    ibv_recv_wr receive{.sg_list = &room, .num_sge = 1}, *bad = nullptr;
+    ASSERT_TRUE(succeeds(pair.responder.qp.post_recv(&receive, &bad)));
+  }
+  // No call of the library's is needed for the rest to follow.
+  EXPECT_TRUE(eventually(
+      [&] { return std::memcmp(pair.responder.memory.at(), pair.requester.memory.at(), sent) == 0; }));
+  for (std::uint32_t i = 0; i < sent; ++i) EXPECT_EQ(pair.requester.next_completion().wr_id, i);
 }
 
 TEST_F(ShimPost, AnSrqNamesItsOwnLimits) {
@@ -284,19 +308,30 @@ TEST_F(ShimCompletion, ACqCannotShrinkBelowWhatItHolds) {
                     {"bad_request", kApplication, EINVAL, "cqe", 1, {}, {"not been polled"}}));
 }
 
-TEST_F(ShimCompletion, ABoundWindowTakesWritesAndHoldsItsRegion) {
-  if (!has_windows()) GTEST_SKIP() << "this cell has no windows";
+class ShimWindow : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!has_windows()) GTEST_SKIP() << "this cell has no windows";
+    window = pair.rig.pd.alloc_mw(IBV_MW_TYPE_1).value();
+    ASSERT_TRUE(succeeds(pair.responder.qp.bind(window, binding)));
+    ASSERT_EQ(pair.responder.next_completion().status, IBV_WC_SUCCESS);
+  }
+
   Pair pair;
-  Mw window = pair.rig.pd.alloc_mw(IBV_MW_TYPE_1).value();
+  Mw window;
   const ibv_mw_bind binding{.send_flags = IBV_SEND_SIGNALED,
                             .bind_info = {pair.responder.mr.get(), pair.responder.remote().address, kPage,
                                           IBV_ACCESS_REMOTE_WRITE}};
+};
+
+TEST_F(ShimWindow, TakesWritesAndIsBoundByTheVerbOnlyAsType1) {
+  EXPECT_TRUE(pair.writes({binding.bind_info.addr, window->rkey}, pair.responder.memory.at()));
   EXPECT_TRUE(fails(pair.responder.qp.bind(pair.rig.pd.alloc_mw(IBV_MW_TYPE_2).value(), binding),
                     {"bad_request", kApplication, EINVAL, "mw"}));
-  ASSERT_TRUE(succeeds(pair.responder.qp.bind(window, binding)));
-  ASSERT_EQ(pair.responder.next_completion().status, IBV_WC_SUCCESS);
-  EXPECT_TRUE(pair.writes({binding.bind_info.addr, window->rkey}, pair.responder.memory.at()));
-  if (cell().kernel_from(6, 12)) return;
+}
+
+TEST_F(ShimWindow, HoldsItsRegion) {
+  if (cell().kernel_from(6, 12)) GTEST_SKIP() << "this kernel lets the region go";
   EXPECT_TRUE(fails(pair.responder.mr.destroy(), {.reason = "object_in_use", .words = {"window"}}));
 }
 

@@ -39,7 +39,10 @@ void expect_finding(const Report& report, const std::string& reason, const std::
   }
 }
 
-TEST(HealthyHost, HasNoFindings) { EXPECT_EQ(report_at("traffic").json.at("findings"), Json::array()); }
+TEST(HealthyHost, HasNoFindingsButItsKnownFaults) {
+  EXPECT_EQ(report_at("traffic").finding_reasons(),
+            std::vector<std::string>(cell().faulty_features().size(), "feature_faulty"));
+}
 
 class TwoDevices : public testing::Test {
  protected:

@@ -9,6 +9,7 @@
 #include "tests/guest/cell.hpp"
 #include "tests/guest/connected_pair.hpp"
 #include "tests/guest/qp_transitions.hpp"
+#include "tests/guest/raw_faults.hpp"
 #include "tests/guest/report.hpp"
 
 namespace rdmashim::test {
@@ -135,7 +136,7 @@ Effect wr_api() {
   const ibv_sge word = pair.requester().first_word();
   ibv_wr_send(qp);
   ibv_wr_set_sge(qp, word.lkey, word.addr, word.length);
-  return seen_if(pair.finishes(qp) && pair.receives(false));
+  return seen_if(pair.finishes(qp) && pair.receives(false) && lists_arrive_whole());
 }
 
 Effect ece() {
@@ -153,7 +154,7 @@ Effect extended_cq() {
   const auto cq = need(ibv_create_cq_ex(device.context(), &attributes), "ibv_create_cq_ex");
   if ((Fields & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0) return seen_if(cq->read_completion_ts != nullptr);
   ibv_poll_cq_attr polling{};
-  return seen_if(ibv_start_poll(cq.get(), &polling) == ENOENT);
+  return seen_if(ibv_start_poll(cq.get(), &polling) == ENOENT && polls_each_completion_once());
 }
 
 Effect cq_moderation() {
@@ -286,16 +287,9 @@ Effect atomic() {
   return seen_if(pair.carries_out(request) && pair.local() == kOld && pair.remote() == Result);
 }
 
-// The target is not at the start of its page, which is where some kernels put the data.
-Effect odp_write() {
-  Exchange pair;
-  Page& page = *pair.responder().page;
-  const auto mr = need(
-      ibv_reg_mr(pair.responder().device.pd(), &page, sizeof page, ConnectedPair::kFullAccess | kOnDemand),
-      "ibv_reg_mr");
-  const ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE,
-                          .wr = {.rdma = {page.address() + 5 * sizeof(uint64_t), mr->rkey}}};
-  return seen_if(pair.carries_out(write) && page.words[5] == kNew && pair.remote() == kOld);
+template <bool (*IsRight)()>
+Effect checked() {
+  return seen_if(IsRight());
 }
 
 Effect atomic_write() {
@@ -347,7 +341,7 @@ constexpr Attempt kAttempts[] = {
     {"mw.type2", memory_window<IBV_MW_TYPE_2>},
     {"dm.alloc", device_memory},
     {"mr.basic", registration<0>},
-    {"mr.odp", registration<IBV_ACCESS_ON_DEMAND>},
+    {"mr.odp", checked<paged_write_lands_in_place>},
     {"mr.implicit_odp", implicit_odp},
     {"mr.rereg", rereg},
     {"mr.iova", iova},
@@ -363,7 +357,11 @@ constexpr Attempt kAttempts[] = {
     {"op.fetch_add", atomic<IBV_WR_ATOMIC_FETCH_AND_ADD, kOld + kOld>},
     {"op.cmp_swap", atomic<IBV_WR_ATOMIC_CMP_AND_SWP, kNew>},
     {"op.atomic_write", atomic_write},
-    {"op.odp_write", odp_write},
+    {"op.odp_write", checked<paged_write_lands_in_place>},
+    {"op.iova_write", iova},
+    {"op.wr_lists", checked<lists_arrive_whole>},
+    {"op.poll_drain", checked<polls_each_completion_once>},
+    {"op.send_chain", checked<refused_chain_fails>},
     {"op.flush", flush},
 };
 

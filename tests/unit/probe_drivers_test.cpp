@@ -277,8 +277,7 @@ TEST_P(ProbeRelease, AStubIsRecognisedWhicheverErrnoItGives) {
   const ProbedHost probed(host_with(kernels::v6_1, drivers::rxe(), {GetParam()}));
   probed.expect(GetParam() >= 44 ? "supported" : "unsupported", "qp.wr_api cq.extended mw.type1 mw.type2");
   probed.expect("unsupported", "qp.xrc cq.moderation cq.timestamp");
-  if (GetParam() >= 44) return;
-  EXPECT_EQ(probed.refused_by("mw.type1"), words("provider"));
+  EXPECT_EQ(probed.refused_by("mw.type1"), words(GetParam() >= 44 ? "" : "provider"));
 }
 
 TEST_P(ProbeRelease, TheKernelsAnswersDoNotDependOnIt) {

@@ -117,8 +117,12 @@ TEST(Posting, ANativeBatchThatDoesNotFitPostsNothing) {
   Rig rig(on(drivers::mlx5_ib()));
   const rdmashim_sq sq = rig.pair(kRcOperations).sender.sq;
   rdmashim_wr_start(sq);
-  for (int i = 0; i < 9; ++i) rdmashim_wr_send(sq);
+  for (int i = 0; i < 5; ++i) rdmashim_wr_send(sq);
+  ASSERT_OK(rdmashim_wr_complete(sq));
+  rdmashim_wr_start(sq);
+  for (int i = 0; i < 4; ++i) rdmashim_wr_send(sq);
   EXPECT_FAILS(rdmashim_wr_complete(sq), "queue_full", "requests - 0");
+  EXPECT_EQ(rig.host.posted(), 5);
 }
 
 TEST(Posting, ToASharedQueue) {
