@@ -60,8 +60,9 @@ RDMASHIM_API rdmashim_status rdmashim_check_report_sized(const char* path, const
                                                          size_t size, rdmashim_assessment** assessment);
 
 /* Checks an open device, under its policy. RDMASHIM_OK means that there is an answer, which may be no. The
- * library creates no object and sends nothing, so what needs either, such as qp.rc or max_inline_data, is
- * RDMASHIM_COULD_NOT_TELL here; a saved report can settle it. The caller frees the assessment. */
+ * library probes with no object, but for the trials of docs/known-faults.md, so what needs one, such as qp.rc
+ * or max_inline_data, is RDMASHIM_COULD_NOT_TELL here; a saved report can settle it. The caller frees the
+ * assessment. */
 static inline rdmashim_status rdmashim_check_device(rdmashim_device* device,
                                                     const rdmashim_requirements* requirements,
                                                     rdmashim_assessment** assessment) {
