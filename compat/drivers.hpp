@@ -15,7 +15,7 @@ namespace rdmashim {
 // Faults that give a success status and a wrong result. Some releases have them and others do not, so a row
 // only raises the suspicion. The trials in probes/faults.hpp settle it.
 enum Suspicion : std::uint8_t {
-  kPollOverrun = 1 << 0,    // ibv_end_poll on a drained CQ steps past the producer
+  kPollOverrun = 1 << 0,    // draining a CQ with ibv_next_poll invents, repeats or loses completions
   kListLength = 1 << 1,     // ibv_wr_set_sge_list and ibv_wr_set_inline_data_list send the wrong length
   kOdpOffset = 1 << 2,      // data lands at the start of an on-demand page
   kIovaIgnored = 1 << 3,    // an MR answers to its virtual address, and not to its iova

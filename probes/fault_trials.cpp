@@ -1,5 +1,8 @@
 // The op.* features that show a known fault. Each is `ignored` when the call succeeds with a wrong result.
+#include <pthread.h>
+
 #include <array>
+#include <atomic>
 
 #include "probes/exchange.hpp"
 #include "probes/scratch_qp.hpp"
@@ -10,12 +13,74 @@ namespace {
 
 // A verdict that the trial cannot be made, when the feature under it is missing.
 std::optional<Verdict> lacks_basis(Session& session, Feature feature) {
-  return session.verdict(feature).state == State::unsupported ? Trial(session).needs(feature).refuted()
-                                                              : std::nullopt;
+  Verdict basis = session.verdict(feature);
+  if (basis.needs_level) basis = feature->probe(session, *feature).value_or(basis);
+  if (basis.state != State::unsupported) return std::nullopt;
+  return unsupported(basis.refused_by, text("no {}", feature->id));
 }
 
 Verdict worded(Verdict verdict, Layer at_fault, std::string_view wrong_result) {
   return verdict.state == State::ignored ? ignored(at_fault, std::string(wrong_result)) : verdict;
+}
+
+// Another thread's ibv_poll_cq, made while this one is between ibv_start_poll and ibv_end_poll.
+class RivalPoll {
+ public:
+  explicit RivalPoll(ibv_cq* cq) : cq_(cq) {}
+
+  // Returns once the poll has ended, or has spun for long enough to show that it waits for the CQ's lock.
+  Result<> start() {
+    const auto poll = [](void* self) -> void* {
+      auto& rival = *static_cast<RivalPoll*>(self);
+      ibv_wc completion{};
+      rival.started_ = true;
+      rival.count_ = ibv_poll_cq(rival.cq_, 1, &completion);
+      return nullptr;
+    };
+    if (const int code = pthread_create(&thread_, nullptr, poll, this))
+      return fail(Refusal{"pthread_create", code, {}});
+    comes_true([&] { return started_.load(); });
+    const std::int64_t enough = cpu_time_ns() + 500'000;
+    comes_true([&] { return count_ != kPending || cpu_time_ns() > enough; });
+    return {};
+  }
+
+  // How many completions it got. The lock must have been released.
+  int finish() {
+    pthread_join(thread_, nullptr);
+    return count_;
+  }
+
+ private:
+  static constexpr int kPending = INT32_MIN;
+
+  std::int64_t cpu_time_ns() const {
+    clockid_t clock = 0;
+    timespec used{};
+    if (pthread_getcpuclockid(thread_, &clock) == 0) clock_gettime(clock, &used);
+    return used.tv_sec * 1'000'000'000 + used.tv_nsec;
+  }
+
+  ibv_cq* cq_;
+  pthread_t thread_{};
+  std::atomic<bool> started_ = false;
+  std::atomic<int> count_ = kPending;
+};
+
+// Polls a write's completion to the end of the CQ, and calls `meanwhile` before ibv_end_poll. The value is
+// whether there seemed to be more completions than one.
+Result<bool> drain_one_write(Loopback& pair, const std::function<void()>& meanwhile) {
+  const Exchange exchange(pair);
+  RDMASHIM_CHECK(exchange.send(exchange.write()));
+  auto* cq = reinterpret_cast<ibv_cq_ex*>(pair.cq.get());
+  ibv_poll_cq_attr attr{};
+  if (!comes_true([&] { return ibv_start_poll(cq, &attr) == 0; }))
+    return fail(Error("probe_inconclusive", "the request was posted, and did not complete"));
+  const bool has_next = ibv_next_poll(cq) == 0;
+  meanwhile();
+  ibv_end_poll(cq);
+  ibv_wc extra{};
+  return has_next || ibv_poll_cq(pair.cq.get(), 1, &extra) != 0;
 }
 
 }  // namespace
@@ -24,21 +89,24 @@ Result<Verdict> probes::op_poll_drain(Session& session, const FeatureRow&) {
   RDMASHIM_CHECK(session.require(Level::traffic));
   if (auto lack = lacks_basis(session, "cq.extended")) return *lack;
   RDMASHIM_TRY(pair, connect_loopback(session, {.extended_cq = true}));
-  Exchange exchange(pair);
-  RDMASHIM_CHECK(exchange.send(exchange.write()));
+  RDMASHIM_TRY(invents, drain_one_write(pair, [] {}));
+  if (invents)
+    return ignored(Layer::provider,
+                   "once ibv_next_poll has drained the CQ, completions are invented and lost");
 
-  auto* cq = reinterpret_cast<ibv_cq_ex*>(pair.cq.get());
-  ibv_poll_cq_attr attr{};
-  if (!comes_true([&] { return ibv_start_poll(cq, &attr) == 0; }))
-    return fail(Error("probe_inconclusive", "the request was posted, and did not complete"));
-  bool invented = ibv_next_poll(cq) == 0;
-  ibv_end_poll(cq);
-  if (ibv_start_poll(cq, &attr) == 0) {
-    invented = true;
-    ibv_end_poll(cq);
+  // Other providers may have been told that there is only one thread.
+  if (session.driver().suspects(kPollOverrun)) {
+    RivalPoll rival(pair.cq.get());
+    Result<> started = fail(Error("probe_inconclusive"));
+    const Result<bool> drained = drain_one_write(pair, [&] { started = rival.start(); });
+    const int repeated = started ? rival.finish() : 0;
+    RDMASHIM_CHECK(drained);
+    RDMASHIM_CHECK(started);
+    if (repeated != 0)
+      return ignored(Layer::provider,
+                     "ibv_next_poll unlocks a drained CQ, and another thread gets its completion again");
   }
-  if (!invented) return supported("one request gave one completion, and then the CQ was empty");
-  return ignored(Layer::provider, "once ibv_next_poll has drained the CQ, completions are invented and lost");
+  return supported("each request gave one completion, and then the CQ was empty");
 }
 
 Result<Verdict> probes::op_wr_lists(Session& session, const FeatureRow&) {

@@ -18,7 +18,7 @@ struct KnownFault {
 
 inline constexpr KnownFault kKnownFaults[] = {
     {kPollOverrun, "cq.extended", "op.poll_drain", "upgrade to rdma-core 59 or later"},
-    {kListLength, "qp.wr_api", "op.wr_lists", "upgrade to rdma-core 63 or later"},
+    {kListLength, "qp.wr_api", "op.wr_lists", "upgrade to rdma-core 64 or later"},
     {kOdpOffset, "mr.odp", "op.odp_write", "register the memory without IBV_ACCESS_ON_DEMAND"},
     {kOdpOffset, "mr.implicit_odp", "op.odp_write", "register the memory without IBV_ACCESS_ON_DEMAND"},
     {kIovaIgnored, "mr.iova", "op.iova_write", "give peers the virtual address"},

@@ -33,10 +33,24 @@ Error why_not_registered(const Refusal& refusal) {
       .from(refusal);
 }
 
+// libibverbs goes on listing a renamed device under its old name.
+Result<Owned<ibv_context>> open_by_node(const KernelDevice& device) {
+  RDMASHIM_TRY(list, DeviceList::get());
+  for (ibv_device* listed : list.devices()) {
+    if (listed->dev_name == device.node) return open_context(listed);
+  }
+  return fail(why_unlisted(device.name));
+}
+
 }  // namespace
 
 Session::Session(KernelDevice device, Level level, Watch* watch, ibv_context* spare)
-    : device_(std::move(device)), level_(level), watch_(watch), spare_(spare), verdicts_(Feature::kCount) {}
+    : device_(std::move(device)),
+      own_level_(level),
+      level_(level),
+      watch_(watch),
+      spare_(spare),
+      verdicts_(Feature::kCount) {}
 
 Result<> Session::require(Level needed) const {
   if (level_ >= needed) return {};
@@ -57,11 +71,10 @@ const Verdict& Session::try_out(Feature feature) {
 
 Verdict Session::probe(Feature feature, Level early_from) {
   const bool early = feature->level == Level::traffic && is_early_trial(feature, driver());
-  const auto restore = [usual = level_](Level* level) { *level = usual; };
-  const std::unique_ptr<Level, decltype(restore)> raised(&level_, restore);
-  if (early && level_ >= early_from) level_ = Level::traffic;
-
+  const Level outer = std::exchange(level_, early && own_level_ >= early_from ? Level::traffic : own_level_);
   Result<Verdict> outcome = step(feature->id, [&] { return feature->probe(*this, *feature); });
+  if (level_ > own_level_ && own_level_ < Level::objects) open_.drop_objects();
+  level_ = outer;
   if (outcome) return std::move(*outcome);
   Verdict verdict = could_not_tell(outcome.error());
   if (outcome.error().reason == "level_too_low") {
@@ -70,6 +83,14 @@ Verdict Session::probe(Feature feature, Level early_from) {
     verdict.evidence = std::string("needs level ").append(name(*verdict.needs_level));
   }
   return verdict;
+}
+
+void Session::Open::drop_objects() {
+  any_qp.reset();
+  region.reset();
+  page.reset();
+  cq.reset();
+  pd.reset();
 }
 
 void Session::release() {
@@ -109,7 +130,7 @@ Result<ibv_context*> Session::context() {
   return lazy(open_.context, Level::context, "opening a context", [&]() -> Result<ibv_context*> {
     RDMASHIM_CHECK(load_verbs());
     // Listing a device that has no node would make the kernel load ib_uverbs.
-    auto opened = node().and_then([&](int) { return open_context(device_.name); });
+    auto opened = node().and_then([&](int) { return open_by_node(device_); });
     if (!opened && spare_ != nullptr && opened.error().error_class() == ErrorClass::limit) return spare_;
     RDMASHIM_CHECK(opened);
     open_.private_context = std::move(*opened);

@@ -105,10 +105,14 @@ class Session {
     Lazy<Owned<ibv_mr>> region;
     Lazy<Owned<ibv_qp>> any_qp;
     Lazy<QpSurvey> qp_survey;
+
+    // Those that a trial made, in a session whose level allows none.
+    void drop_objects();
   };
 
   KernelDevice device_;
-  Level level_;
+  Level own_level_;
+  Level level_;  // higher during an early trial
   Watch* watch_;
   ibv_context* spare_;
   const Driver* driver_ = nullptr;

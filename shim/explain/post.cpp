@@ -59,7 +59,7 @@ Error describe(const BatchFault& fault, ibv_qp_type type) {
                    "is a flush or an atomic write, in a batch with an SGE list that this provider would "
                    "miscount")
           .by(Layer::provider)
-          .fix("post the two in separate batches, or upgrade to rdma-core 63 or later");
+          .fix("post the two in separate batches, or upgrade to rdma-core 64 or later");
     default:
       return about(index, "bad_opcode", "opcode",
                    text("has an operation that this {} QP was not created for", name(type)));

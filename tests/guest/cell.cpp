@@ -35,7 +35,7 @@ std::vector<std::string> Cell::faulty_features() const {
   if (siw()) return {"mr.iova", "op.send_chain"};
   std::vector<std::string> ids;
   if (rdma_core >= 34 && rdma_core < 59) ids.emplace_back("cq.extended");
-  if (rdma_core >= 34 && rdma_core < 63) ids.emplace_back("qp.wr_api");
+  if (rdma_core >= 34 && rdma_core < 64) ids.emplace_back("qp.wr_api");
   if (kernel_from(6, 18)) ids.emplace_back("mr.odp");
   return ids;
 }

@@ -63,6 +63,7 @@ TEST(Faults, ATrialThatCannotRunCertifiesNothing) {
   const Words gate{"check", "--device", second.name(), "--require", "qp.wr_api", "--forbid", "all"};
   EXPECT_TRUE(eventually([&] { return cli(gate).status == 3; }));
   const Rig rig(v1::Device::open(second.name().c_str()).value());
+  EXPECT_TRUE(succeeds(rig.device.create_cq(1)));
   EXPECT_EQ(fallbacks_of(rig.device), Words{"cq_extended.emulate"});
 }
 

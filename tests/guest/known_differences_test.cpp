@@ -97,10 +97,10 @@ TEST(KnownDifferences, MemoryWindowsNeedRxeFrom6_1AndRdmaCore44) {
 
 TEST(KnownDifferences, ExtendedPostingAndPollingAreFaultyInTheRxeProviderOf44AndSoundLater) {
   for (const char* id : {"qp.wr_api", "cq.extended"}) {
-    EXPECT_EQ(report().state(id), rxe_provider_from(63)   ? "supported"
+    EXPECT_EQ(report().state(id), rxe_provider_from(64)   ? "supported"
                                   : rxe_provider_from(44) ? "ignored"
                                                           : "unsupported");
-    expect_refusal_if(!rxe_provider_from(63), id, {"provider"});
+    expect_refusal_if(!rxe_provider_from(64), id, {"provider"});
   }
 }
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <future>
 #include <vector>
 
 #include "tests/guest/connected_pair.hpp"
@@ -50,7 +51,14 @@ bool polls_each_completion_once() {
       if (ibv_start_poll(cq.get(), &polling) != 0) continue;
       do seen.push_back(cq->wr_id);
       while (seen.size() < 100 && ibv_next_poll(cq.get()) == 0);
+      // Another thread must wait for the lock, and then find nothing.
+      auto rival = std::async(std::launch::async, [&] {
+        ibv_wc again{};
+        return ibv_poll_cq(ibv_cq_ex_to_cq(cq.get()), 1, &again);
+      });
+      rival.wait_for(std::chrono::milliseconds(100));
       ibv_end_poll(cq.get());
+      if (rival.get() != 0) return false;
     }
   }
   return seen == std::vector<uint64_t>{1, 2, 3};
