@@ -10,6 +10,7 @@
 #include "shim/explain/address.hpp"
 #include "shim/modify_qp.hpp"
 #include "shim/query.hpp"
+#include "shim/read_depth.hpp"
 
 namespace rdmashim {
 namespace {
@@ -55,6 +56,7 @@ Result<Endpoint> prepare(Device& device, ibv_qp* qp, const rdmashim_port& port, 
   ibv_port_attr link{};
   if (port.gid.type != RDMASHIM_GID_ROCE_V1 && port.gid.type != RDMASHIM_GID_ROCE_V2)
     RDMASHIM_CHECK(explained(device, query_port(device.context(), port.number, &link, sizeof link)));
+  RDMASHIM_TRY(fixed_depth, fixed_read_depth(device, qp));
   // A packet left over from an earlier QP with this number must not fit the new connection.
   thread_local std::minstd_rand numbers(std::random_device{}());
   Endpoint local{
@@ -62,7 +64,7 @@ Result<Endpoint> prepare(Device& device, ibv_qp* qp, const rdmashim_port& port, 
       .port = port.number,
       .gid_type = port.gid.type != RDMASHIM_GID_ANY ? static_cast<GidType>(port.gid.type) : GidType::ib,
       .mtu = std::min(port.mtu, options.max_mtu),
-      .responder_depth = depth(limits.max_qp_rd_atom, options),
+      .responder_depth = depth(fixed_depth ? *fixed_depth : limits.max_qp_rd_atom, options),
       .initiator_depth = depth(limits.max_qp_init_rd_atom, options),
       .needs_grh = (link.flags & IBV_QPF_GRH_REQUIRED) != 0,
       .lid = port.lid,
@@ -139,6 +141,8 @@ Result<ibv_ah_attr> address_of_peer(Device& device, const Endpoint& local, const
 
 Result<> to_rtr(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoint& remote,
                 const Options& options) {
+  RDMASHIM_TRY(fixed_depth, fixed_read_depth(device, qp));
+  const std::uint8_t served = fixed_depth.value_or(std::min(local.responder_depth, remote.initiator_depth));
   for (unsigned attempt = 1;; ++attempt) {
     RDMASHIM_TRY(address, address_of_peer(device, local, remote));
     address.sl = options.sl;
@@ -149,7 +153,7 @@ Result<> to_rtr(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoin
                                 .rq_psn = remote.psn,
                                 .dest_qp_num = remote.qp_number,
                                 .ah_attr = address,
-                                .max_dest_rd_atomic = std::min(local.responder_depth, remote.initiator_depth),
+                                .max_dest_rd_atomic = served,
                                 .min_rnr_timer = options.min_rnr_timer});
     const bool may_pass = !reached && (reached.error().reason == "peer_unresolved" ||
                                        reached.error().reason == "gid_slot_empty");
@@ -169,6 +173,12 @@ Result<> check_same_peer(Device& device, ibv_qp* qp, const Endpoint& remote) {
           .fix("reset the QP, and prepare it again"));
 }
 
+std::uint8_t rnr_retry_for(Device& device, const Options& options) {
+  constexpr std::uint8_t kForEver = 7;
+  if (options.rnr_retry != RDMASHIM_RNR_RETRY_AUTO) return options.rnr_retry;
+  return device.driver().endless_rnr_locks_up ? kForEver - 1 : kForEver;
+}
+
 Result<> connect(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoint& remote,
                  const Options& options) {
   RDMASHIM_CHECK(check_match(*qp, local, remote));
@@ -184,7 +194,7 @@ Result<> connect(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoi
                   .max_rd_atomic = std::min(local.initiator_depth, remote.responder_depth),
                   .timeout = options.timeout,
                   .retry_cnt = options.retry_cnt,
-                  .rnr_retry = options.rnr_retry});
+                  .rnr_retry = rnr_retry_for(device, options)});
 }
 
 }  // namespace
@@ -192,17 +202,24 @@ Result<> connect(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoi
 
 using namespace rdmashim;
 
-rdmashim_status rdmashim_prepare_qp_sized(rdmashim_device* device, ibv_qp* qp, const rdmashim_port* port,
-                                          const rdmashim_connect_options* options, size_t size,
-                                          rdmashim_endpoint* local) {
+rdmashim_status rdmashim_prepare_qp_sized2(rdmashim_device* device, ibv_qp* qp, const rdmashim_port* port,
+                                           size_t port_size, const rdmashim_connect_options* options,
+                                           size_t size, rdmashim_endpoint* local) {
   return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(local)}, [&]() -> Result<> {
     RDMASHIM_TRY(wanted, read_options(options, size));
     RDMASHIM_CHECK(check_connectable(*device, *qp, IBV_QPS_RESET, IBV_QPS_INIT));
-    RDMASHIM_TRY(through, port != nullptr ? *port : default_port(*device));
+    RDMASHIM_TRY(through, port != nullptr ? read_sized(port, port_size) : default_port(*device));
     RDMASHIM_TRY(endpoint, prepare(*device, qp, through, wanted));
     *local = encode(endpoint);
     return {};
   });
+}
+
+rdmashim_status rdmashim_prepare_qp_sized(rdmashim_device* device, ibv_qp* qp, const rdmashim_port* port,
+                                          const rdmashim_connect_options* options, size_t size,
+                                          rdmashim_endpoint* local) {
+  constexpr std::size_t kFirstPortSize = offsetof(rdmashim_port, skipped) + sizeof port->skipped;
+  return rdmashim_prepare_qp_sized2(device, qp, port, kFirstPortSize, options, size, local);
 }
 
 rdmashim_status rdmashim_connect_qp_sized(rdmashim_device* device, ibv_qp* qp, const rdmashim_endpoint* local,

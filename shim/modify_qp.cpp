@@ -4,6 +4,7 @@
 #include "shim/entry.hpp"
 #include "shim/explain/modify_qp.hpp"
 #include "shim/fallbacks/wr_api.hpp"
+#include "shim/read_depth.hpp"
 
 namespace rdmashim {
 namespace {
@@ -84,6 +85,7 @@ rdmashim_status rdmashim_modify_qp_sized(rdmashim_device* device, ibv_qp* qp, co
                                          size_t size, int mask) {
   return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(attr)}, [&]() -> Result<> {
     RDMASHIM_TRY(values, Sized<ibv_qp_attr>::from(attr, size));
+    warn_of_rising_read_depth(*device, qp, *values, static_cast<std::uint32_t>(mask));
     return modify_qp(*device, qp, values.get(), static_cast<std::uint32_t>(mask));
   });
 }

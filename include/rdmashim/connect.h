@@ -42,6 +42,10 @@ typedef struct rdmashim_endpoint {
   uint8_t bytes[64];
 } rdmashim_endpoint;
 
+/* For rnr_retry: the library chooses. That is 7, or 6 on a driver where endless retries can lock up a CPU
+ * (rxe). */
+enum { RDMASHIM_RNR_RETRY_AUTO = 255 };
+
 /* Start from RDMASHIM_CONNECT_DEFAULTS. The names are those of ibv_qp_attr. */
 typedef struct rdmashim_connect_options {
   unsigned access;      /* what the peer may do; each region's own flags still apply */
@@ -50,7 +54,7 @@ typedef struct rdmashim_connect_options {
   uint8_t max_rd_atomic; /* the most that this end offers, in each direction */
   uint8_t timeout;
   uint8_t retry_cnt;
-  uint8_t rnr_retry; /* 7 is for ever */
+  uint8_t rnr_retry; /* 0 to 6, 7 for ever, or RDMASHIM_RNR_RETRY_AUTO */
   uint8_t min_rnr_timer;
   uint8_t sl;
   uint8_t traffic_class;
@@ -61,9 +65,14 @@ typedef struct rdmashim_connect_options {
 #define RDMASHIM_CONNECT_DEFAULTS                                                                            \
   {                                                                                                          \
     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC, IBV_MTU_4096, 0, 16, 18, 7, \
-        6, 22, 0, 0, 3, false                                                                                \
+        RDMASHIM_RNR_RETRY_AUTO, 22, 0, 0, 3, false                                                          \
   }
 
+RDMASHIM_API rdmashim_status rdmashim_prepare_qp_sized2(rdmashim_device* device, struct ibv_qp* qp,
+                                                        const rdmashim_port* port, size_t port_size,
+                                                        const rdmashim_connect_options* options, size_t size,
+                                                        rdmashim_endpoint* local);
+/* For programs built with the headers of 0.1: it reads only the fields that rdmashim_port had there. */
 RDMASHIM_API rdmashim_status rdmashim_prepare_qp_sized(rdmashim_device* device, struct ibv_qp* qp,
                                                        const rdmashim_port* port,
                                                        const rdmashim_connect_options* options, size_t size,
@@ -78,7 +87,7 @@ static inline rdmashim_status rdmashim_prepare_qp(rdmashim_device* device, struc
                                                   const rdmashim_port* port,
                                                   const rdmashim_connect_options* options,
                                                   rdmashim_endpoint* local) {
-  return rdmashim_prepare_qp_sized(device, qp, port, options, sizeof *options, local);
+  return rdmashim_prepare_qp_sized2(device, qp, port, sizeof *port, options, sizeof *options, local);
 }
 
 /* Takes a prepared QP to RTS, with the MTU and the read depth that both ends support. `remote` is the peer's
