@@ -8,12 +8,13 @@
 namespace rdmashim {
 
 Device::Device(ibv_context* context, Owned<ibv_context> owner, const Policy& policy, Log log,
-               std::optional<std::string> skipped)
+               std::optional<std::string> skipped, Selector selector)
     : context_(context),
       owner_(std::move(owner)),
       policy_(policy),
       log_(std::move(log)),
-      skipped_(std::move(skipped)) {}
+      skipped_(std::move(skipped)),
+      selector_(std::move(selector)) {}
 
 Device::~Device() = default;
 

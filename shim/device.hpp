@@ -17,6 +17,7 @@
 #include "probes/device_attr.hpp"
 #include "shim/log.hpp"
 #include "shim/policy.hpp"
+#include "shim/selector.hpp"
 
 namespace rdmashim {
 
@@ -29,9 +30,9 @@ class FallbackState {
 class Device {
  public:
   // `owner` is empty for an adopted context. `skipped` says which of libibverbs' devices were passed over for
-  // this one, and is empty when the caller chose it.
+  // this one, and is empty when the caller chose it. `selector` narrows the default port and GID.
   Device(ibv_context* context, Owned<ibv_context> owner, const Policy& policy, Log log,
-         std::optional<std::string> skipped);
+         std::optional<std::string> skipped, Selector selector = {});
   ~Device();
 
   ibv_context* context() const { return context_; }
@@ -42,6 +43,7 @@ class Device {
   const Policy& policy() const { return policy_; }
   const Log& log() const { return log_; }
   const std::optional<std::string>& skipped() const { return skipped_; }
+  const Selector& selector() const { return selector_; }
 
   // Facts, found when first needed. A successful call needs none unless its success could be false.
   Verdict verdict(Feature feature);
@@ -110,6 +112,7 @@ class Device {
   Policy policy_;
   Log log_;
   std::optional<std::string> skipped_;
+  Selector selector_;
 
   std::atomic<const Driver*> driver_ = nullptr;
   std::mutex facts_mutex_;
