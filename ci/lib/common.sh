@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# What every script on the host starts with: strict mode, the project's folders, and messages.
+# What every script on the host starts with: strict mode, the project's folders, and messages. A script
+# runs `set -e` before it sources this, or a failure to find this file would go unnoticed.
 
 set -euo pipefail
 shopt -s inherit_errexit

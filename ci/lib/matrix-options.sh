@@ -86,7 +86,7 @@ check_kernel() {
   valid=$(comma_list "${standard_kernels[@]}")
   is_one_of "$1" "${standard_kernels[@]}" ${own_kernel:+own} && return
   could_be_in_backports "$1" || refuse_usage "unknown kernel '$1'; valid: $valid, or a series in $backports_suite"
-  is_cached "kernel-$1-rxe" && return
+  is_cached "$(kernel_entry "$1" rxe)" && return
   served=$(backports_series)
   [[ " $served " == *" $1 "* ]] || refuse_usage "unknown kernel '$1'; valid: $valid, or from $backports_suite: $served"
 }
@@ -128,6 +128,7 @@ parse_options() {
     refuse_usage "--cross-section, like --all-cells, chooses its own kernels, releases and drivers"
   elif $all_wanted; then
     cells=("${all_cells[@]}")
+    cross_section_wanted=false
   else
     cells=("${cross_section[@]}")
   fi

@@ -3,6 +3,8 @@
 
 # The drivers ask the crypto API for these by name, so no dependency leads to them. Later kernels do without.
 checksum_modules=(crc32_generic crc32c_generic)
+# It gives a network namespace GIDs of its own on a shared device. Only some of the guest tests need it.
+optional_modules=(macvlan)
 modules=(virtio_pci 9pnet_virtio 9p overlay veth dummy ib_uverbs ib_umad rdma_ucm)
 
 tree=$scratch/tree
@@ -35,7 +37,7 @@ pack_modules() {
   local name
   mkdir -p "$staging/modules"
   touch "$staging/modules/order"
-  for name in "${checksum_modules[@]}"; do
+  for name in "${checksum_modules[@]}" "${optional_modules[@]}"; do
     [[ -z $(module_file "$name") ]] || stage_module "$name"
   done
   for name in "${modules[@]}" "${1/#rxe/rdma_rxe}"; do

@@ -5,6 +5,12 @@
 status_deadline=124
 status_cell_failed=125
 
+# GoogleTest exits with 0 when its filter matches nothing, and when every test is skipped.
+gtest_passed_nothing() {
+  local totals
+  totals=$(grep -aso '\[  PASSED  \] .*' "$1") && ! grep -aq '[1-9]' <<<"$totals"
+}
+
 # judge_cell FOLDER QEMU_STATUS
 # Prints the cell's exit status and, unless that is 0, the reason.
 judge_cell() {
@@ -20,6 +26,8 @@ judge_cell() {
     echo "$status_cell_failed the guest stopped before the command ended"
   elif read -r status <"$folder/status" && [[ $status != 0 ]]; then
     echo "$status the command exited with status $status"
+  elif gtest_passed_nothing "$folder/stdout"; then
+    echo "$status_cell_failed the command ran GoogleTest, and no test passed"
   else
     echo 0
   fi

@@ -33,7 +33,8 @@ test_guest_the_deadline_ends_a_command_that_hangs() {
 }
 
 test_guest_a_kernel_that_cannot_boot_fails() {
-  local entry=$sandbox/${cache##*/}/kernel-6.1-rxe
+  local entry
+  entry=$sandbox/${cache##*/}/$(kernel_entry 6.1 rxe)
   mkdir -p "$entry"
   touch "$entry"/{vmlinuz,modules.cpio,complete}
   echo 6.1.0 >"$entry/release"

@@ -12,14 +12,17 @@ verdict_on() {
 }
 
 test_host_trouble_in_the_log_fails_a_cell() {
-  local line
+  local line lines
+  lines=$(log_lines trouble.log)
   while IFS= read -r line; do
     expect_equal "$(verdict_on 0 0 "$log_marker" "$line")" "125 the kernel logged: $line"
-  done < <(log_lines trouble.log)
+  done <<<"$lines"
 }
 
 test_host_ordinary_log_lines_do_not() {
-  expect_equal "$(verdict_on 0 0 "$log_marker" "$(log_lines harmless.log)")" 0
+  local lines
+  lines=$(log_lines harmless.log)
+  expect_equal "$(verdict_on 0 0 "$log_marker" "$lines")" 0
 }
 
 test_host_a_warning_from_before_the_command_does_not() {
@@ -35,6 +38,16 @@ test_host_a_guest_that_leaves_no_status_fails() {
   expect_equal "$(verdict_on 0 '' "$log_marker")" '125 the guest stopped before the command ended'
   expect_equal "$(verdict_on 0 '' 'Kernel panic - not syncing')" '125 the guest did not boot'
   expect_equal "$(verdict_on 124 '' "$log_marker")" '124 the deadline passed'
+}
+
+test_host_googletest_that_passes_no_test_fails_a_cell() {
+  local line
+  for line in '[  PASSED  ] 0 tests.' $'\e[0;32m[  PASSED  ] \e[m0 tests.'; do
+    echo "$line" >stdout
+    expect_equal "$(verdict_on 0 0 "$log_marker")" '125 the command ran GoogleTest, and no test passed'
+  done
+  echo '[  PASSED  ] 10 tests.' >>stdout
+  expect_equal "$(verdict_on 0 0 "$log_marker")" 0
 }
 
 # expect_refusal MESSAGE ARGUMENT...

@@ -6,7 +6,7 @@ rounds=5
 runs_per_round=5
 scratch=$(mktemp -d)
 
-median() { sort -g | awk '{ value[NR] = $1 } END { print (value[int((NR + 1) / 2)] + value[int(NR / 2) + 1]) / 2 }'; }
+median() { sort -g | awk '{ value[NR] = $1 } END { if (!NR) exit 1; print (value[int((NR + 1) / 2)] + value[int(NR / 2) + 1]) / 2 }'; }
 
 # The two commands take turns, so that a change in the machine's load falls on both. Prints "COMMAND,SECONDS" for
 # each round's median.

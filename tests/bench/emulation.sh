@@ -25,4 +25,6 @@ awk '
     native = cost[$1 " " $2 " native"]; emulated = cost[$1 " " $2 " emulated"]
     printf "  %s, batch %3d   instructions %6.1f %6.1f %5.2fx (%4.1f)   ns %7.0f %7.0f %5.2fx\n", $1, $2,
       native, emulated, emulated / native, own[$1 " " $2 " emulated"], $3, $4, $4 / $3
-  }' "$scratch/counts" "$scratch/times"
+    measured += native > 0 && emulated > 0; ++rows
+  }
+  END { if (!rows || measured < rows) { print "a time or a count is missing" > "/dev/stderr"; exit 1 } }' "$scratch/counts" "$scratch/times"

@@ -4,9 +4,13 @@
 set -euo pipefail
 shopt -s inherit_errexit
 
-fixtures=$(realpath "$(dirname "$0")/../fleet/reports")
+fixtures=$(realpath "$(dirname "$(realpath "$0")")/../fleet/reports")
 read -ra sizes <<<"${RDMASHIM_FLEET_SIZES:-1000 10000}"
 rounds=${RDMASHIM_FLEET_ROUNDS:-3}
+if [[ ! "$rounds ${sizes[*]}" =~ ^[1-9][0-9]*( [1-9][0-9]*)+$ ]]; then
+  echo "RDMASHIM_FLEET_SIZES and RDMASHIM_FLEET_ROUNDS take whole numbers above 0" >&2
+  exit 2
+fi
 PATH=$RDMASHIM_BUILD/bin:$PATH
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

@@ -4,7 +4,7 @@
 set -euo pipefail
 shopt -s inherit_errexit
 
-topology=$(realpath "${0%/*}/../mad/fabric.net")
+topology=$(realpath "$(dirname "$(realpath "$0")")/../mad/fabric.net")
 PATH=$(realpath "$RDMASHIM_BUILD")/bin:/usr/sbin:$PATH
 # Without it the commands would go to this machine's own adapters.
 preload=$(realpath -e /usr/lib/*/umad2sim/libumad2sim.so)
@@ -39,7 +39,7 @@ start_fabric() {
 
 median_of() {
   awk -F , -v name="$1" '$1 == name { print $4 * 1000 }' times.csv | sort -g |
-    awk '{ value[NR] = $1 } END { print (value[int((NR + 1) / 2)] + value[int(NR / 2) + 1]) / 2 }'
+    awk '{ value[NR] = $1 } END { if (!NR) exit 1; print (value[int((NR + 1) / 2)] + value[int(NR / 2) + 1]) / 2 }'
 }
 
 # compare OURS THEIRS. They take turns, so that a change in the machine's load falls on both. `env` keeps the

@@ -26,4 +26,4 @@ awk '
     }
     exit failed || !paths
   }' "$scratch/counts"
-((allocations == 0))
+[[ $allocations == 0 ]]

@@ -24,7 +24,11 @@ time_commands() {
 
 median_of() { awk -v way="$1" '$1 == way { print $2 / 1000 }' | sort -g | sed -n "$(((rounds + 1) / 2))p"; }
 
-report() { awk -v what="$1" '{ printf "%-28s verbs %6.2f ms   shim %6.2f ms   %4.2fx (goal: at most 1.1x)\n", what, $1, $2, $2 / $1 }'; }
+report() {
+  awk -v what="$1" '
+    NF == 2 { printf "%-28s verbs %6.2f ms   shim %6.2f ms   %4.2fx (goal: at most 1.1x)\n", what, $1, $2, $2 / $1; ++rows }
+    END { if (!rows) { print what ": nothing was measured" > "/dev/stderr"; exit 1 } }'
+}
 
 times=$(time_commands)
 echo "$(median_of verbs <<<"$times") $(median_of shim <<<"$times")" | report "first, as a whole command"

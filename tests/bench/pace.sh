@@ -3,7 +3,7 @@
 # its limit. Run it with `ci/bench pace`.
 set -euo pipefail
 
-checkout=$(realpath "$(dirname "$0")/../..")
+checkout=$(realpath "$(dirname "$(realpath "$0")")/../..")
 cmake --build "$RDMASHIM_BUILD" --target guest_tests >/dev/null
 
 echo "kernel 6.1, rxe; two seconds each (goal: within 5% of the limit)"

@@ -1,6 +1,7 @@
 #!/bin/bash
 # What the preload adds to the data path: instructions on a fake provider, and perftest's message rate in the guest.
 set -euo pipefail
+shopt -s inherit_errexit
 
 script=$(realpath "$0")
 if [[ ! -v RDMASHIM_CELL_KERNEL ]]; then
@@ -12,9 +13,12 @@ fi
 rate() {
   local test=("$@" ib_write_bw -x 1 -s 64 -n 5000 -F)
   "${test[@]}" >/dev/null &
-  until grep -qs ':4853 [0:]* 0A' /proc/net/tcp /proc/net/tcp6; do sleep 0.05; done
-  "${test[@]}" 127.0.0.1 | awk '$1 == 64 { printf "%d\n", $5 * 1e6 }'
-  wait
+  until grep -qs ':4853 [0:]* 0A' /proc/net/tcp /proc/net/tcp6; do
+    kill -0 $!
+    sleep 0.05
+  done
+  "${test[@]}" 127.0.0.1 | awk '$1 == 64 { printf "%d\n", $5 * 1e6; ++rows } END { exit !rows }'
+  wait $!
 }
 
 median() { printf '%s\n' "$@" | sort -n | sed -n "$((($# + 1) / 2))p"; }

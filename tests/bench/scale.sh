@@ -25,6 +25,7 @@ compare_calls() {
       for (i = 1; i <= calls; ++i)
         printf "  %-12s %10.2f %9s %9s %9s\n", order[i], time[order[i], "verbs"] / 1000, ratio(order[i], "c"),
           ratio(order[i], "c++"), ratio(order[i], "preload")
+      if (!calls) { print "nothing was measured" > "/dev/stderr"; exit 1 }
     }'
 }
 
