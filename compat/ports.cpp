@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <array>
-#include <climits>
+#include <bit>
 
 #include "compat/files.hpp"
 #include "compat/verbs.hpp"
@@ -29,48 +29,30 @@ GidType gid_type(const Port& port, bool iwarp, bool v2) {
   return v2 ? GidType::roce_v2 : GidType::roce_v1;
 }
 
-// An iWARP GID is the interface's MAC address, and some kernels do not name the interface.
-std::string netdev_with_address(const ibv_gid& gid) {
-  const std::uint8_t* mac = gid.raw;
-  const std::string address =
-      text("{:02x}:{:02x}:{:02x}:{:02x}:{:02x}:{:02x}", mac[0], mac[1], mac[2], mac[3], mac[4], mac[5]);
-  const std::string folder = sysfs_root() + "/class/net/";
-  for (const std::string& netdev : list_folder(folder).value_or(std::vector<std::string>{})) {
-    if (read_file(folder + netdev + "/address") == address) return netdev;
-  }
-  return "";
+// An InfiniBand GID has no interface, and kernels before 4.5 name none. An iWARP GID is the interface's MAC,
+// by which this fills in the name that kernels before 6.6 leave out.
+bool is_local(Gid& gid, Interfaces& interfaces) {
+  if (gid.type != GidType::iwarp) return gid.netdev.empty() || interfaces.has_roce_gid(gid.netdev, gid.value);
+  if (!gid.netdev.empty()) return interfaces.has_netdev(gid.netdev);
+  const auto netdev = interfaces.netdev_of_iwarp_gid(gid.value);
+  gid.netdev = netdev.value_or("");
+  return netdev != "";
 }
 
-Gid with_netdev(Gid gid) {
-  if (gid.type == GidType::iwarp && gid.netdev.empty()) gid.netdev = netdev_with_address(gid.value);
-  return gid;
-}
-
-// Nothing for an empty slot, and an error past the end of the table.
+// Nothing for an empty slot. An error past the end of the table, and when the slot cannot be opened.
 Native<std::optional<Gid>> read_gid(const KernelDevice& device, const Port& port, bool iwarp,
                                     unsigned index) {
   const auto read = [&](std::string_view table) {
     return read_file(device.path(text("ports/{}/{}/{}", port.number, table, index)));
   };
   const auto shown = read("gids");
-  if (!shown && shown.error().code == ENOENT) return tl::unexpected(shown.error());
+  if (!shown && std::string_view(shown.error().call) == "open") return tl::unexpected(shown.error());
   // Older kernels fail the read of an empty slot; newer ones show zeros.
   ibv_gid gid{};
   if (!shown || inet_pton(AF_INET6, shown->c_str(), gid.raw) != 1 || !is_filled(gid, port))
     return std::nullopt;
   const bool v2 = read("gid_attrs/types").value_or("") == "RoCE v2";
-  return with_netdev({index, gid, gid_type(port, iwarp, v2), read("gid_attrs/ndevs").value_or("")});
-}
-
-void read_gids(const KernelDevice& device, Port& port, unsigned longest_gap) {
-  const bool iwarp = device.is_iwarp();
-  for (unsigned index = 0, gap = 0; gap < longest_gap; ++index) {
-    auto slot = read_gid(device, port, iwarp, index);
-    port.gids_complete = !slot;
-    if (!slot) return;
-    gap = *slot ? 0 : gap + 1;
-    if (*slot) port.gids.push_back(std::move(**slot));
-  }
+  return Gid{index, gid, gid_type(port, iwarp, v2), read("gid_attrs/ndevs").value_or("")};
 }
 
 Port read_link(const KernelDevice& device, std::uint8_t number) {
@@ -80,12 +62,18 @@ Port read_link(const KernelDevice& device, std::uint8_t number) {
   if (state && *state <= IBV_PORT_ACTIVE_DEFER) port.state = static_cast<ibv_port_state>(*state);
   const std::string link_layer = read_file(folder + "link_layer").value_or("");
   if (link_layer == "Ethernet") port.link_layer = LinkLayer::ethernet;
-  if (link_layer == "InfiniBand") {
-    port.link_layer = LinkLayer::infiniband;
-    port.lid = static_cast<std::uint16_t>(read_number(folder + "lid").value_or(0));
-    port.sm_lid = static_cast<std::uint16_t>(read_number(folder + "sm_lid").value_or(0));
-  }
+  if (link_layer == "InfiniBand") port.link_layer = LinkLayer::infiniband;
+  port.rate = read_file(folder + "rate").value_or("");
+  port.gbps = static_cast<std::uint32_t>(leading_number(port.rate).value_or(0));
   return port;
+}
+
+// Each field has one bit set.
+std::uint32_t gbps_of(const ibv_port_attr& attr) {
+  constexpr std::uint32_t kLanes[] = {1, 4, 8, 12, 2, 0, 0, 0, 0};
+  constexpr std::uint32_t kMbpsPerLane[] = {2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000, 0};
+  return kLanes[std::countr_zero(attr.active_width)] * kMbpsPerLane[std::countr_zero(attr.active_speed)] /
+         1000;
 }
 
 Port port_from(std::uint8_t number, const ibv_port_attr& attr) {
@@ -100,10 +88,22 @@ Port port_from(std::uint8_t number, const ibv_port_attr& attr) {
           .active_mtu = known_mtu ? std::optional(attr.active_mtu) : std::nullopt,
           .max_message = attr.max_msg_sz,
           .needs_grh = ethernet || (attr.flags & IBV_QPF_GRH_REQUIRED) != 0,
-          .pkeys = attr.pkey_tbl_len};
+          .pkeys = attr.pkey_tbl_len,
+          .gbps = gbps_of(attr)};
 }
 
-bool query_gids(ibv_context* context, std::vector<Port>& ports, std::size_t slots) {
+// Namespaces can have an interface index, a MAC and even an address in common. sysfs tells such entries
+// apart: it has the interface's real name, and under MLNX_OFED it shows another namespace's slot as empty.
+void confirm_in_sysfs(const KernelDevice& device, Port& port) {
+  std::erase_if(port.gids, [&](const Gid& gid) {
+    const auto shown = read_gid(device, port, false, gid.index);
+    if (!shown || (*shown && ((*shown)->netdev.empty() || (*shown)->netdev == gid.netdev))) return false;
+    port.foreign_gids.push_back({gid.index, gid.value, gid.type});
+    return true;
+  });
+}
+
+bool query_gids(ibv_context* context, std::vector<Port>& ports, std::size_t slots, Interfaces& interfaces) {
   const auto query = verbs().query_gid_table.raw();
   if (query == nullptr) return false;
   std::vector<ibv_gid_entry> entries(slots);
@@ -115,11 +115,18 @@ bool query_gids(ibv_context* context, std::vector<Port>& ports, std::size_t slot
     for (const ibv_gid_entry& entry : entries) {
       if (entry.port_num != port.number || !is_filled(entry.gid, port)) continue;
       std::array<char, IF_NAMESIZE> netdev{};
-      if (entry.ndev_ifindex != 0) if_indextoname(entry.ndev_ifindex, netdev.data());
-      port.gids.push_back(
-          with_netdev({entry.gid_index, entry.gid,
-                       gid_type(port, iwarp, entry.gid_type == IBV_GID_TYPE_ROCE_V2), netdev.data()}));
+      // The index is one of the interface's own namespace, so here it may name nothing, or something else.
+      const bool elsewhere = entry.ndev_ifindex != 0 &&
+                             if_indextoname(entry.ndev_ifindex, netdev.data()) == nullptr && errno == ENXIO;
+      Gid gid{entry.gid_index, entry.gid, gid_type(port, iwarp, entry.gid_type == IBV_GID_TYPE_ROCE_V2),
+              netdev.data()};
+      if (!elsewhere && is_local(gid, interfaces)) {
+        port.gids.push_back(std::move(gid));
+      } else {
+        port.foreign_gids.push_back({gid.index, gid.value, gid.type});
+      }
     }
+    if (!port.foreign_gids.empty()) confirm_in_sysfs({.name = context->device->name}, port);
     port.gids_complete = true;
   }
   return true;
@@ -173,13 +180,37 @@ std::vector<Port> read_links(const KernelDevice& device) {
   return ports;
 }
 
+void read_gids(const KernelDevice& device, Port& port, Interfaces& interfaces, GidScan scan) {
+  const bool iwarp = device.is_iwarp();
+  const auto may_stop = [&] {
+    return scan == GidScan::quick && !port.gids.empty() && port.gids[0].index == 0;
+  };
+  for (unsigned index = 0, gap = 0; gap < kLongGap || !may_stop(); ++index) {
+    auto slot = read_gid(device, port, iwarp, index);
+    port.gids_complete = !slot && slot.error().code == ENOENT;
+    if (!slot) return;
+    gap = *slot ? 0 : gap + 1;
+    if (*slot) (is_local(**slot, interfaces) ? port.gids : port.foreign_gids).push_back(std::move(**slot));
+  }
+}
+
 std::vector<Port> read_ports(const KernelDevice& device) {
   std::vector<Port> ports = read_links(device);
+  Interfaces interfaces;
   for (Port& port : ports) {
-    port.rate = read_file(device.path(text("ports/{}/rate", port.number))).value_or("");
-    read_gids(device, port, kLongGap);
+    if (port.link_layer == LinkLayer::infiniband) {
+      const std::string folder = device.path(text("ports/{}/", port.number));
+      port.lid = static_cast<std::uint16_t>(read_number(folder + "lid").value_or(0));
+      port.sm_lid = static_cast<std::uint16_t>(read_number(folder + "sm_lid").value_or(0));
+    }
+    read_gids(device, port, interfaces, GidScan::quick);
   }
   return ports;
+}
+
+bool is_first_gid_local(const KernelDevice& device, bool iwarp, Interfaces& interfaces) {
+  auto first = read_gid(device, {.number = 1}, iwarp, 0).value_or(std::nullopt);
+  return first && is_local(*first, interfaces);
 }
 
 std::optional<Port> confirm_route(ibv_context* context, std::uint8_t number, const Gid& gid) {
@@ -213,9 +244,10 @@ Native<std::vector<Port>> query_ports(ibv_context* context, bool* from_sysfs) {
                                                                   : Port{.number = port});
     slots += static_cast<std::size_t>(attr.gid_tbl_len);
   }
-  if (query_gids(context, ports, slots)) return ports;
+  Interfaces interfaces;
+  if (query_gids(context, ports, slots, interfaces)) return ports;
   if (from_sysfs != nullptr) *from_sysfs = true;
-  for (Port& port : ports) read_gids({.name = context->device->name}, port, UINT_MAX);
+  for (Port& port : ports) read_gids({.name = context->device->name}, port, interfaces, GidScan::whole);
   return ports;
 }
 

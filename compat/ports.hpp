@@ -9,6 +9,7 @@
 #include <tuple>
 #include <vector>
 
+#include "compat/interfaces.hpp"
 #include "compat/sysfs.hpp"
 
 namespace rdmashim {
@@ -48,13 +49,16 @@ struct Port {
   std::optional<std::uint32_t> max_message = {};
   bool needs_grh = false;
   std::uint16_t pkeys = 0;
-  std::vector<Gid> gids;  // the filled slots
+  std::vector<Gid> gids;  // the filled slots, but for those of other network namespaces
   bool gids_complete = false;
+  std::vector<Gid> foreign_gids;  // those, as far as the kernel shows them
+  std::uint32_t gbps = 0;         // the rate, rounded down, for choosing between ports
 
   bool active() const { return state == IBV_PORT_ACTIVE; }
+  bool is_foreign() const { return gids.empty() && !foreign_gids.empty(); }
   auto fields() {
     return std::tie(number, state, link_layer, rate, lid, sm_lid, active_mtu, max_message, needs_grh, pkeys,
-                    gids, gids_complete);
+                    gids, gids_complete, foreign_gids, gbps);
   }
 };
 
@@ -63,11 +67,20 @@ constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
 // Null when there is none by that number.
 const Port* find_port(const std::vector<Port>& ports, std::uint8_t number);
 
-// With no context. A table has up to 1024 slots at a file each, so this stops at a long run of empty ones.
+// A table has up to 1024 slots at a file each, so a quick scan stops at a long run of empty ones. It does so
+// only in the namespace that has the first GID: in any other, the local ones can be anywhere.
+enum class GidScan : std::uint8_t { quick, whole };
+
+// With no context, and a quick scan.
 std::vector<Port> read_ports(const KernelDevice& device);
 
-// The same with no rates and no GIDs, which are most of the cost.
+// The same in two steps: each port's state, link layer and rate, and then the GIDs, which are most of the
+// cost.
 std::vector<Port> read_links(const KernelDevice& device);
+void read_gids(const KernelDevice& device, Port& port, Interfaces& interfaces, GidScan scan);
+
+// A quick sign that the device is of this network namespace, or of none.
+bool is_first_gid_local(const KernelDevice& device, bool iwarp, Interfaces& interfaces);
 
 // The port as it is now, with this GID alone, if it is active and has the GID in the same slot still.
 std::optional<Port> confirm_route(ibv_context* context, std::uint8_t number, const Gid& gid);

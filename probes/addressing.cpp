@@ -25,6 +25,13 @@ int best_possible_routability(const Port& port, bool iwarp) {
 }
 
 Result<> check_usable(const Port& port, bool iwarp) {
+  if (port.is_foreign()) {
+    return fail(
+        Error("no_address", text("the GIDs of port {} belong to another network namespace", port.number))
+            .in("port", port.number)
+            .fix("run in the namespace of the port's network interface (for Docker, `--network host`), "
+                 "or give this one a macvlan or ipvlan interface on it"));
+  }
   if (!port.active()) {
     const ibv_port_state now = port.state.value_or(IBV_PORT_NOP);
     // The link has come up by itself, and only a manager can take it further.
@@ -45,8 +52,8 @@ Result<> check_usable(const Port& port, bool iwarp) {
 
 Result<const Port*> best_port(std::span<const Port> ports, bool iwarp) {
   const auto rank = [&](const Port& port) {
-    if (!check_usable(port, iwarp)) return port.active() ? -1 : -2;
-    return routability(port);
+    if (!check_usable(port, iwarp)) return std::pair(std::uint32_t{0}, port.active() ? -1 : -2);
+    return std::pair(port.gbps, routability(port));
   };
   const auto best = std::ranges::max_element(ports, {}, rank);
   if (best == ports.end()) return fail(Error("port_down", "the device has no port"));

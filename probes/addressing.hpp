@@ -25,7 +25,7 @@ const Gid* best_gid(const Port& port);
 // Why traffic cannot leave through this port, if it cannot.
 Result<> check_usable(const Port& port, bool iwarp);
 
-// The usable port with the most routable GID, or why none is usable.
+// The fastest usable port, and among those the one with the most routable GID; or why none is usable.
 Result<const Port*> best_port(std::span<const Port> ports, bool iwarp);
 
 // From this port and source GID, to that GID and LID. It has a GRH where the port needs one, or when asked.

@@ -5,7 +5,7 @@
 
 namespace rdmashim {
 
-// The best port, with nothing said of the others.
+// The best port that the device's selector allows, with nothing said of the others.
 Result<rdmashim_port> default_port(Device& device);
 
 }  // namespace rdmashim

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* What a port and its GID must be. A field that is zero or NULL asks for nothing. */
+/* A selector: what a port and its GID must be. A field that is zero or NULL asks for nothing. */
 typedef struct rdmashim_wish {
   uint8_t port;
   rdmashim_gid_type gid_type;
@@ -17,6 +17,19 @@ typedef struct rdmashim_wish {
   const char* address;
   const char* netdev;
 } rdmashim_wish;
+
+RDMASHIM_API rdmashim_status rdmashim_open_matching_sized(const char* name, const rdmashim_wish* wish,
+                                                          size_t wish_size, const rdmashim_options* options,
+                                                          size_t size, rdmashim_device** device);
+
+/* Like rdmashim_open(), but takes only a device with a port and a GID that fit `wish`, and fails with
+ * bad_port or no_address if there is none. The device keeps a copy of `wish` as its default for
+ * rdmashim_choose_port() and rdmashim_prepare_qp(). `name`, `wish` and `options` may be NULL. */
+static inline rdmashim_status rdmashim_open_matching(const char* name, const rdmashim_wish* wish,
+                                                     const rdmashim_options* options,
+                                                     rdmashim_device** device) {
+  return rdmashim_open_matching_sized(name, wish, sizeof *wish, options, sizeof *options, device);
+}
 
 typedef struct rdmashim_port {
   uint8_t number;
@@ -30,8 +43,9 @@ RDMASHIM_API rdmashim_status rdmashim_choose_port_sized(rdmashim_device* device,
                                                         size_t wish_size, rdmashim_port* port,
                                                         size_t port_size);
 
-/* The active port with the most routable GID that fits `wish`, which may be NULL. RoCE v2 goes before v1;
- * then IPv4, global IPv6, and link-local addresses last. */
+/* Chooses the fastest active port that fits `wish`, and its most routable GID of this network namespace: RoCE
+ * v2 before v1; then IPv4, global IPv6, and link-local addresses last. `wish` may be NULL. If it names no
+ * port, or asks nothing of the GID, that part comes from the selector that the device was opened with. */
 static inline rdmashim_status rdmashim_choose_port(rdmashim_device* device, const rdmashim_wish* wish,
                                                    rdmashim_port* port) {
   return rdmashim_choose_port_sized(device, wish, sizeof *wish, port, sizeof *port);
@@ -82,7 +96,8 @@ RDMASHIM_API rdmashim_status rdmashim_connect_qp_sized(rdmashim_device* device, 
                                                        size_t remote_length,
                                                        const rdmashim_connect_options* options, size_t size);
 
-/* Takes a QP to INIT, where receives can be posted, and describes it. `port` and `options` may be NULL. */
+/* Takes a QP to INIT, where receives can be posted, and describes it. `options` may be NULL. A NULL `port`
+ * is the one that rdmashim_choose_port() gives for a NULL wish. */
 static inline rdmashim_status rdmashim_prepare_qp(rdmashim_device* device, struct ibv_qp* qp,
                                                   const rdmashim_port* port,
                                                   const rdmashim_connect_options* options,

@@ -47,8 +47,12 @@ RDMASHIM_API rdmashim_status rdmashim_adopt_sized(struct ibv_context* context,
                                                   const rdmashim_options* options, size_t size,
                                                   rdmashim_device** device);
 
-/* Opens a device by name; with NULL, the one with the best active port. `options` may be NULL. Probes
- * nothing. */
+/* Opens a device. Close it with rdmashim_close(). `options` may be NULL. Probes nothing.
+ *
+ * With a NULL name it takes the best of the devices that RDMASHIM_DEVICE lists ("mlx5_0,mlx5_1:1"), or of
+ * all: a usable port first, hardware before software, InfiniBand and RoCE before other transports, then the
+ * higher rate, then the more routable address. It never takes a device whose GIDs all belong to other network
+ * namespaces. See also rdmashim_open_matching(). */
 static inline rdmashim_status rdmashim_open(const char* name, const rdmashim_options* options,
                                             rdmashim_device** device) {
   return rdmashim_open_sized(name, options, sizeof *options, device);
@@ -147,7 +151,7 @@ static inline rdmashim_status rdmashim_query_port(rdmashim_device* device, uint8
 }
 
 typedef enum rdmashim_gid_type {
-  RDMASHIM_GID_ANY = 0, /* only in a wish */
+  RDMASHIM_GID_ANY = 0, /* in a selector, matches any type; never the type of a GID */
   RDMASHIM_GID_IB = 1,
   RDMASHIM_GID_ROCE_V1 = 2,
   RDMASHIM_GID_ROCE_V2 = 3,
@@ -161,8 +165,8 @@ typedef struct rdmashim_gid {
   char netdev[16];
 } rdmashim_gid;
 
-/* Writes up to `capacity` of the port's filled GID slots, and sets *count to how many there are.
- * Fallback: query.legacy. */
+/* Writes up to `capacity` of the port's filled GID slots, and sets *count to how many there are. GIDs of
+ * other network namespaces are left out. Fallback: query.legacy. */
 RDMASHIM_API rdmashim_status rdmashim_query_gids(rdmashim_device* device, uint8_t port, rdmashim_gid* gids,
                                                  size_t capacity, size_t* count);
 

@@ -36,10 +36,16 @@ class Event {
 // The device closes when it and all its objects have gone.
 class Device {
  public:
-  // With no name, the device with the best active port.
+  // With no name, the best device. See rdmashim_open().
   static Expected<Device> open(const char* name = nullptr, const rdmashim_options& options = {}) {
     rdmashim_device* device = nullptr;
     return {rdmashim_open(name, &options, &device), [&] { return Device(device); }};
+  }
+  // See rdmashim_open_matching().
+  static Expected<Device> open_matching(const rdmashim_wish& wish, const rdmashim_options& options = {},
+                                        const char* name = nullptr) {
+    rdmashim_device* device = nullptr;
+    return {rdmashim_open_matching(name, &wish, &options, &device), [&] { return Device(device); }};
   }
   static Expected<Device> adopt(ibv_context* context, const rdmashim_options& options = {}) {
     rdmashim_device* device = nullptr;

@@ -7,9 +7,9 @@ namespace {
 
 constexpr unsigned kFastestRate = 24;  // the last of enum ibv_rate
 
-const Gid* find_gid(const Port& port, unsigned index) {
-  const auto found = std::ranges::find(port.gids, index, &Gid::index);
-  return found == port.gids.end() ? nullptr : &*found;
+const Gid* find_gid(const std::vector<Gid>& gids, unsigned index) {
+  const auto found = std::ranges::find(gids, index, &Gid::index);
+  return found == gids.end() ? nullptr : &*found;
 }
 
 Fault check_families(const std::string& grh, const Gid& source, const ibv_gid& destination,
@@ -45,12 +45,24 @@ Fault check_resolution(const std::string& grh, const Gid& source, const ibv_gid&
 }
 
 Fault check_grh(const std::string& grh, const ibv_global_route& route, const Port& port, int code) {
-  const Gid* source = find_gid(port, route.sgid_index);
+  const Gid* foreign = find_gid(port.foreign_gids, route.sgid_index);
+  // MLNX_OFED refuses such a source. Upstream kernels use it, and resolve the peer in the other namespace.
+  if (foreign != nullptr && code == ENODEV) {
+    return Error("no_address",
+                 text("{}sgid_index is {}, and that GID, {}, belongs to another network "
+                      "namespace; port {} has {}",
+                      grh, route.sgid_index, to_text(foreign->value), port.number, list_gids(port)))
+        .in(grh + "sgid_index", route.sgid_index)
+        .fix("choose a GID of this namespace, as rdmashim_choose_port() does");
+  }
+  const Gid* source = foreign != nullptr ? foreign : find_gid(port.gids, route.sgid_index);
   const bool may_be_slot = code == ENODATA || code == EINVAL || code == ENOENT || code == ENODEV ||
                            code == EAGAIN || code == EADDRNOTAVAIL || code == 0;
   if (source == nullptr && may_be_slot && port.gids_complete) {
-    return Error("gid_slot_empty", text("{}sgid_index is {}, an empty slot; port {} has {}", grh,
-                                        route.sgid_index, port.number, list_gids(port)))
+    // Where the table comes from MLNX_OFED's sysfs, the two look the same.
+    const char* hidden = code == ENODEV ? " or one of another network namespace" : "";
+    return Error("gid_slot_empty", text("{}sgid_index is {}, an empty slot{}; port {} has {}", grh,
+                                        route.sgid_index, hidden, port.number, list_gids(port)))
         .in(grh + "sgid_index", route.sgid_index);
   }
   if (source == nullptr) return std::nullopt;
@@ -93,6 +105,7 @@ std::string list_gids(const Port& port) {
     shown.push_back(text("{} ({}, {})", gid.index, to_text(gid.value), name(gid.type)));
   }
   if (port.gids.size() > kMost) shown.push_back(text("and {} more", port.gids.size() - kMost));
+  if (port.is_foreign()) return "only GIDs of another network namespace";
   return shown.empty() ? "no GID" : join(shown);
 }
 

@@ -67,6 +67,7 @@ FakeHost::FakeHost(const Host& host) {
   world_->library = host.library;
   world_->rdma_modules = host.rdma_modules;
   world_->privileged = host.privileged;
+  world_->hides_foreign_gids = host.hides_foreign_gids;
   sysfs().string().copy(world_->sysfs.data(), world_->sysfs.size() - 1);
   for (const Device& device : host.devices) {
     static_cast<Device&>(world_->devices.at(world_->device_count++)) = device;

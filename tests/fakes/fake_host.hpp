@@ -28,6 +28,8 @@ struct Host {
   std::vector<Fault> faults;
   bool rdma_modules = true;  // without them sysfs has no RDMA classes
   bool privileged = false;   // may create raw-packet QPs and set controlled Q_Keys
+  // As MLNX_OFED does: sysfs shows a GID of another network namespace as empty, and using one gives ENODEV.
+  bool hides_foreign_gids = false;
 };
 
 class FakeHost {

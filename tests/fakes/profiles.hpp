@@ -175,6 +175,7 @@ struct Gid {
   std::array<std::uint8_t, 16> raw{};  // all zero in an empty slot
   ibv_gid_type type = IBV_GID_TYPE_IB;
   Name netdev;
+  bool foreign = false;  // its interface is in another network namespace, where names and indexes repeat
 
   bool empty() const { return raw == decltype(raw){}; }
 };
@@ -188,7 +189,8 @@ struct Port {
   std::uint16_t lid = 0;
   std::uint16_t sm_lid = 0;
   int gid_slots = 8;
-  std::array<Gid, 16> gids{};
+  std::array<Gid, 48> gids{};
+  int lanes = 4;  // 1, 4 or 8, of 25 Gb/s each
 };
 
 // The state of /dev/infiniband/uverbsN.

@@ -44,12 +44,13 @@ void write_gid_attribute(const fs::path& path, const std::string& line) {
   write_line(path, line);
 }
 
-void write_gids(const Port& port, const fs::path& folder, int tree) {
+void write_gids(const Port& port, const fs::path& folder, const World& world) {
   for (int index = 0; index < port.gid_slots; ++index) {
-    const Gid& slot = port.gids.at(index);
+    const bool hidden = world.hides_foreign_gids && port.gids.at(index).foreign;
+    const Gid slot = hidden ? Gid{} : port.gids.at(index);
     const std::string name = std::to_string(index);
     write_line(folder / "gids" / name, in_groups(slot.raw));
-    if (tree < 405) continue;
+    if (world.kernel.tree < 405) continue;
     const char* type = slot.type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1";
     write_gid_attribute(folder / "gid_attrs/types" / name, slot.empty() ? "" : type);
     write_gid_attribute(folder / "gid_attrs/ndevs" / name, slot.empty() ? "" : slot.netdev.c_str());
@@ -62,7 +63,8 @@ void write_port(const Device& device, const Port& port, const fs::path& folder) 
   write_line(folder / "state", kStates.at(port.state));
   write_line(folder / "phys_state", port.state == IBV_PORT_DOWN ? "2: Polling" : "5: LinkUp");
   write_line(folder / "link_layer", kLinkLayers.at(device.driver.link_layer));
-  write_line(folder / "rate", "100 Gb/sec (4X EDR)");
+  write_line(folder / "rate",
+             std::to_string(25 * port.lanes) + " Gb/sec (" + std::to_string(port.lanes) + "X EDR)");
   write_line(folder / "lid", hex(port.lid));
   write_line(folder / "sm_lid", hex(port.sm_lid));
   write_line(folder / "pkeys/0", "0xffff");
@@ -101,7 +103,7 @@ void write_device(const World& world, const Adapter& device, const fs::path& roo
   for (int number = 1; number <= device.port_count; ++number) {
     const fs::path port = folder / "ports" / std::to_string(number);
     write_port(device, device.port(number), port);
-    write_gids(device.port(number), port, world.kernel.tree);
+    write_gids(device.port(number), port, world);
   }
 }
 

@@ -12,7 +12,7 @@
 namespace rdmashim::fake {
 
 inline constexpr const char* kWorldVariable = "RDMASHIM_FAKE_WORLD";
-inline constexpr int kMaxDevices = 6;
+inline constexpr int kMaxDevices = 10;
 inline constexpr unsigned kNodeMajor = 231;
 inline constexpr unsigned kFirstNodeMinor = 192;
 
@@ -43,6 +43,7 @@ struct World {
   Library library;
   bool rdma_modules = true;
   bool privileged = false;
+  bool hides_foreign_gids = false;
   std::array<char, 200> sysfs{};
 
   int device_count = 0;

@@ -61,7 +61,8 @@ int enter(int fd, Verb verb, Op needs = Op::basic);
 void note_created(Adapter& device, Object kind);
 void note_destroyed(Adapter& device, Object kind);
 
-// Network interfaces are numbered from 1, in the order that the GID tables name them.
+// This namespace's network interfaces are numbered from 1, in the order that the GID tables name them. One of
+// another namespace has the index of its namesake here, or else an index that is free.
 unsigned interface_index(const Name& netdev);
 std::vector<Name> interfaces();
 

@@ -3,15 +3,21 @@
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <ifaddrs.h>
 #include <net/if.h>
+#include <netinet/in.h>
+#include <netpacket/packet.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdarg>
 #include <cstdio>
+#include <cstdlib>
+#include <cstring>
 #include <string_view>
 
 #include "tests/fakes/kernel/kernel.hpp"
@@ -80,6 +86,47 @@ int stat_node(const char* path, Status& status) {
   status.st_uid = denied && geteuid() == 0 ? 1 : 0;
   status.st_rdev = makedev(kNodeMajor, kFirstNodeMinor + kernel::world().index_of(*device));
   return 0;
+}
+
+struct InterfaceEntry {
+  ifaddrs entry;
+  Name name;
+  union {
+    sockaddr_ll link;
+    sockaddr_in ipv4;
+    sockaddr_in6 ipv6;
+  };
+};
+
+// Each interface, and an address for each of its GIDs. One block holds the list, which is how glibc frees it.
+ifaddrs* list_interfaces() {
+  std::vector<InterfaceEntry> entries{{.name = "lo", .link = {.sll_family = AF_PACKET}}};
+  for (const Name& name : kernel::interfaces())
+    entries.push_back({.name = name, .link = {.sll_family = AF_PACKET}});
+  for (const Device& device : kernel::world().devices) {
+    for (const Port& port : device.ports) {
+      for (const Gid& slot : port.gids) {
+        if (slot.empty() || slot.foreign || slot.netdev.view().empty()) continue;
+        if (!device.is_roce()) {
+          std::copy_n(slot.raw.begin(), 6, entries.at(kernel::interface_index(slot.netdev)).link.sll_addr);
+        } else if (slot.raw[0] == 0 && slot.raw[10] == 0xff) {
+          entries.push_back({.name = slot.netdev, .ipv4 = {.sin_family = AF_INET}});
+          std::memcpy(&entries.back().ipv4.sin_addr, &slot.raw[12], 4);
+        } else {
+          entries.push_back({.name = slot.netdev, .ipv6 = {.sin6_family = AF_INET6}});
+          std::ranges::copy(slot.raw, entries.back().ipv6.sin6_addr.s6_addr);
+        }
+      }
+    }
+  }
+  auto* block = static_cast<InterfaceEntry*>(std::calloc(entries.size(), sizeof(InterfaceEntry)));
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    block[i] = entries[i];
+    block[i].entry = {.ifa_next = i + 1 < entries.size() ? &block[i + 1].entry : nullptr,
+                      .ifa_name = const_cast<char*>(block[i].name.c_str()),
+                      .ifa_addr = reinterpret_cast<sockaddr*>(&block[i].link)};
+  }
+  return &block->entry;
 }
 
 // A call that succeeds leaves errno alone.
@@ -152,6 +199,13 @@ char* if_indextoname(unsigned index, char name[IF_NAMESIZE]) noexcept {
   if (index == 0 || index > names.size()) return fail(ENXIO), nullptr;
   std::snprintf(name, IF_NAMESIZE, "%.*s", IF_NAMESIZE - 1, names[index - 1].c_str());
   return name;
+}
+
+int getifaddrs(ifaddrs** list) noexcept {
+  static auto* const real = next<int(ifaddrs**)>("getifaddrs");
+  if (!kernel::attached()) return real(list);
+  *list = list_interfaces();
+  return 0;
 }
 
 int access(const char* path, int mode) noexcept {

@@ -156,7 +156,8 @@ std::vector<Name> interfaces() {
     for (const Port& port : device.ports) {
       for (const Gid& slot : port.gids) {
         const std::string_view name = slot.netdev.view();
-        if (!name.empty() && std::ranges::count(names, name, &Name::view) == 0) names.push_back(slot.netdev);
+        if (!name.empty() && !slot.foreign && std::ranges::count(names, name, &Name::view) == 0)
+          names.push_back(slot.netdev);
       }
     }
   }

@@ -234,6 +234,7 @@ int check_address(Adapter& device, const ibv_ah_attr& address, bool resolve) {
   const Gid& source = port.gids.at(address.grh.sgid_index);
   if (source.empty()) return tree() >= 419 ? ENODATA : EINVAL;
   if (!device.is_roce()) return 0;
+  if (source.foreign && world().hides_foreign_gids) return ENODEV;
   if (is_ipv4(source.raw.data()) != is_ipv4(address.grh.dgid.raw)) return EINVAL;
   if (!resolve || address.grh.dgid.raw[0] == 0xff || is_local(address.grh.dgid)) return 0;
   const int error = account(device, Verb::resolve_neighbour);
