@@ -51,6 +51,7 @@ std::uint8_t depth(int device_limit, const Options& options) {
 }
 
 Result<Endpoint> prepare(Device& device, ibv_qp* qp, const rdmashim_port& port, const Options& options) {
+  const ibv_qp_state from = qp->state;  // a query of the QP can change this field
   const ibv_device_attr limits = device.attrs().orig_attr;
   // On RoCE the peer knows to send a GRH, and a query of the port is slow.
   ibv_port_attr link{};
@@ -74,7 +75,7 @@ Result<Endpoint> prepare(Device& device, ibv_qp* qp, const rdmashim_port& port, 
 
   unsigned access = options.access;
   if (qp->qp_type == IBV_QPT_UC) access &= ~unsigned{IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC};
-  RDMASHIM_CHECK(advance(device, qp, qp->state,
+  RDMASHIM_CHECK(advance(device, qp, from,
                          {.qp_state = IBV_QPS_INIT,
                           .qp_access_flags = access,
                           .pkey_index = options.pkey_index,

@@ -176,7 +176,7 @@ TEST(Connecting, AgreesOnTheSmallerMtuAndOnDepthsThatThePeerServes) {
                 testing::AllOf(testing::Gt(0), testing::Le(5), testing::Le(there.max_dest_rd_atomic)));
     EXPECT_EQ(here.ah_attr.is_global, 1);
     EXPECT_GT(here.ah_attr.grh.hop_limit, 1);
-    EXPECT_LT(here.rnr_retry, 7);
+    EXPECT_EQ(here.rnr_retry, 7);
     EXPECT_NE(here.timeout, 0);
   }
 }
@@ -296,6 +296,40 @@ TEST(Connecting, ACallerWithFewerOptionsGetsTheDefaultsForTheRest) {
   EXPECT_EQ(end.attr().retry_cnt, kDefaults.retry_cnt);
 }
 
+TEST(Connecting, RnrRetryIsEndlessUnlessThatHarmsTheDriverOrTheCallerChose) {
+  for (const auto& [driver, chosen] : {std::pair(drivers::mlx5_roce(), 7), {drivers::rxe(), 6}}) {
+    Rig rig(on(driver));
+    for (const int given : {int{RDMASHIM_RNR_RETRY_AUTO}, 0, 6, 7}) {
+      Options options = kDefaults;
+      options.rnr_retry = given;
+      const End end(rig, options);
+      ASSERT_OK(end.connect(end));
+      EXPECT_EQ(end.attr().rnr_retry, given == RDMASHIM_RNR_RETRY_AUTO ? chosen : given);
+    }
+  }
+}
+
+TEST(Connecting, APortIsReadOnlyToTheCallersSize) {
+  Rig rig({.devices = {{"dev0", drivers::mlx5_roce(), 2}}});
+  struct {
+    rdmashim_port known;
+    std::uint64_t newer;
+  } port{};
+  const rdmashim_wish second{.port = 2};
+  ASSERT_OK(rdmashim_choose_port_sized(rig.device, &second, sizeof second, &port.known, sizeof port));
+  rdmashim_endpoint own{};
+  const auto prepare = [&](std::size_t size) {
+    return rdmashim_prepare_qp_sized2(rig.device, rig.qp().qp, &port.known, size, nullptr, 0, &own);
+  };
+  EXPECT_OK(prepare(sizeof port));
+  port.newer = 1;
+  EXPECT_FAILS(prepare(sizeof port), "bad_argument", "", "upgrade");
+  EXPECT_OK(prepare(sizeof port.known));
+  own = {};
+  EXPECT_OK(rdmashim_prepare_qp_sized(rig.device, rig.qp().qp, &port.known, nullptr, 0, &own));
+  EXPECT_EQ(own.bytes[kPort], 2);
+}
+
 Options with_ece() {
   Options options = kDefaults;
   options.ece = true;
@@ -332,7 +366,7 @@ TEST(Ece, IsSkippedInsideConnectAndNowhereElse) {
 }
 
 TEST(Endpoint, TheStoredDescriptionOfVersion1IsRead) {
-  Rig rig(on(drivers::rxe()));
+  Rig rig(on(drivers::mlx5_roce()));
   const End end(rig);
   ASSERT_OK(end.connect(stored_description()));
   const ibv_qp_attr attr = end.attr();
