@@ -16,8 +16,10 @@ namespace {
 // The kernel fills the lowest free slot, so gaps come only from addresses that were removed.
 constexpr unsigned kLongGap = 16;
 
-// An InfiniBand slot with no GUID still shows the subnet prefix.
-bool is_filled(const ibv_gid& gid, const Port& port) {
+// An InfiniBand slot with no GUID still shows the subnet prefix. An iWARP GID is a MAC, which can look like
+// one.
+bool is_filled(const ibv_gid& gid, const Port& port, bool iwarp) {
+  if (iwarp) return gid != ibv_gid{};
   const bool prefix_only = gid.global.interface_id == 0;
   if (port.link_layer == LinkLayer::infiniband || is_link_local(gid)) return !prefix_only;
   return !prefix_only || gid.global.subnet_prefix != 0;
@@ -49,7 +51,7 @@ Native<std::optional<Gid>> read_gid(const KernelDevice& device, const Port& port
   if (!shown && std::string_view(shown.error().call) == "open") return tl::unexpected(shown.error());
   // Older kernels fail the read of an empty slot; newer ones show zeros.
   ibv_gid gid{};
-  if (!shown || inet_pton(AF_INET6, shown->c_str(), gid.raw) != 1 || !is_filled(gid, port))
+  if (!shown || inet_pton(AF_INET6, shown->c_str(), gid.raw) != 1 || !is_filled(gid, port, iwarp))
     return std::nullopt;
   const bool v2 = read("gid_attrs/types").value_or("") == "RoCE v2";
   return Gid{index, gid, gid_type(port, iwarp, v2), read("gid_attrs/ndevs").value_or("")};
@@ -113,7 +115,7 @@ bool query_gids(ibv_context* context, std::vector<Port>& ports, std::size_t slot
   const bool iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
   for (Port& port : ports) {
     for (const ibv_gid_entry& entry : entries) {
-      if (entry.port_num != port.number || !is_filled(entry.gid, port)) continue;
+      if (entry.port_num != port.number || !is_filled(entry.gid, port, iwarp)) continue;
       std::array<char, IF_NAMESIZE> netdev{};
       // The index is one of the interface's own namespace, so here it may name nothing, or something else.
       const bool elsewhere = entry.ndev_ifindex != 0 &&

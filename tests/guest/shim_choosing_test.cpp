@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <filesystem>
+#include <fstream>
 
 #include "tests/guest/isolation.hpp"
 #include "tests/guest/report.hpp"
@@ -66,6 +67,14 @@ TEST(ShimNamespaces, ADeviceOfAnotherNamespaceIsNeverTheDefault) {
     EXPECT_THAT(report.device().at("ports").at(0).at("gids"), testing::IsEmpty()) << level;
     EXPECT_THAT(report.finding_reasons(), testing::Contains("no_address")) << level;
   }
+  const std::string stored = "/run/foreign.json";
+  std::ofstream(stored) << probe().json;
+  for (const Words& source : {Words{}, Words{"--report", stored}}) {
+    Words argv{built("rdmashim"), "check", "--require", "port.active"};
+    argv.insert(argv.end(), source.begin(), source.end());
+    const Output output = run({argv});
+    EXPECT_EQ(output.status, 1) << output.out << output.err;
+  }
 }
 
 class ShimOnRoce : public testing::Test {
@@ -98,7 +107,8 @@ TEST_F(ShimOnRoce, APodTakesTheDeviceAndTheGidOfItsOwnInterface) {
   EXPECT_FALSE(has_gid(device, "198.51.100.7"));
   EXPECT_FALSE(has_gid(device, SecondDevice::kAddress));
   for (const char* level : {"kernel", "objects"}) {
-    const std::string gids = probe({"--level", level}).device(second.name()).at("ports").dump();
+    const std::string gids =
+        probe({"--level", level}).device(second.name()).at("ports").at(0).at("gids").dump();
     EXPECT_THAT(gids, testing::HasSubstr("198.51.100.8")) << level;
     EXPECT_THAT(gids, testing::Not(testing::ContainsRegex("198.51.100.[17]|second0"))) << level;
   }

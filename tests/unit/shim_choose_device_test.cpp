@@ -232,6 +232,16 @@ TEST_F(ChoosingADevice, AHiddenGidWithOurOwnAddressIsNotOurs) {
   EXPECT_EQ(v1::Device::open().value().choose_port().value().gid.index, 45);
 }
 
+TEST_F(ChoosingADevice, AnIwarpGidIsAMacEvenIfItStartsLikeALinkLocalAddress) {
+  Host description{.devices = {{"a", drivers::siw()}, {"b", drivers::siw()}}};
+  description.devices[0].port(1).gids[0] = foreign_gid("fe90:102:304::", "");
+  description.devices[1].port(1).gids[0] = gid("fe90:102:305::", IBV_GID_TYPE_IB);
+  use(description);
+  const v1::Device device = v1::Device::open().value();
+  EXPECT_STREQ(device.name(), "b");
+  EXPECT_THAT(device.gids(1).value(), testing::SizeIs(1));
+}
+
 TEST(ForeignSourceGid, IsNamedAsTheCauseOfEnodev) {
   for (const auto& [release, reason] : {std::pair(65, "no_address"), {28, "gid_slot_empty"}}) {
     Rig rig(pod_on_rail_five(true, release));
