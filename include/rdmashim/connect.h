@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* What a port and its GID must be. A field that is zero or NULL asks for nothing. */
+/* A selector: what a port and its GID must be. A field that is zero or NULL asks for nothing. */
 typedef struct rdmashim_wish {
   uint8_t port;
   rdmashim_gid_type gid_type;
@@ -17,6 +17,19 @@ typedef struct rdmashim_wish {
   const char* address;
   const char* netdev;
 } rdmashim_wish;
+
+RDMASHIM_API rdmashim_status rdmashim_open_matching_sized(const char* name, const rdmashim_wish* wish,
+                                                          size_t wish_size, const rdmashim_options* options,
+                                                          size_t size, rdmashim_device** device);
+
+/* Like rdmashim_open(), but takes only a device with a port and a GID that fit `wish`, and fails with
+ * bad_port or no_address if there is none. The device keeps a copy of `wish` as its default for
+ * rdmashim_choose_port() and rdmashim_prepare_qp(). `name`, `wish` and `options` may be NULL. */
+static inline rdmashim_status rdmashim_open_matching(const char* name, const rdmashim_wish* wish,
+                                                     const rdmashim_options* options,
+                                                     rdmashim_device** device) {
+  return rdmashim_open_matching_sized(name, wish, sizeof *wish, options, sizeof *options, device);
+}
 
 typedef struct rdmashim_port {
   uint8_t number;
@@ -30,8 +43,9 @@ RDMASHIM_API rdmashim_status rdmashim_choose_port_sized(rdmashim_device* device,
                                                         size_t wish_size, rdmashim_port* port,
                                                         size_t port_size);
 
-/* The active port with the most routable GID that fits `wish`, which may be NULL. RoCE v2 goes before v1;
- * then IPv4, global IPv6, and link-local addresses last. */
+/* Chooses the fastest active port that fits `wish`, and its most routable GID of this network namespace: RoCE
+ * v2 before v1; then IPv4, global IPv6, and link-local addresses last. `wish` may be NULL. If it names no
+ * port, or asks nothing of the GID, that part comes from the selector that the device was opened with. */
 static inline rdmashim_status rdmashim_choose_port(rdmashim_device* device, const rdmashim_wish* wish,
                                                    rdmashim_port* port) {
   return rdmashim_choose_port_sized(device, wish, sizeof *wish, port, sizeof *port);
@@ -42,6 +56,10 @@ typedef struct rdmashim_endpoint {
   uint8_t bytes[64];
 } rdmashim_endpoint;
 
+/* For rnr_retry: the library chooses. That is 7, or 6 on a driver where endless retries can lock up a CPU
+ * (rxe). */
+enum { RDMASHIM_RNR_RETRY_AUTO = 255 };
+
 /* Start from RDMASHIM_CONNECT_DEFAULTS. The names are those of ibv_qp_attr. */
 typedef struct rdmashim_connect_options {
   unsigned access;      /* what the peer may do; each region's own flags still apply */
@@ -50,7 +68,7 @@ typedef struct rdmashim_connect_options {
   uint8_t max_rd_atomic; /* the most that this end offers, in each direction */
   uint8_t timeout;
   uint8_t retry_cnt;
-  uint8_t rnr_retry; /* 7 is for ever */
+  uint8_t rnr_retry; /* 0 to 6, 7 for ever, or RDMASHIM_RNR_RETRY_AUTO */
   uint8_t min_rnr_timer;
   uint8_t sl;
   uint8_t traffic_class;
@@ -61,9 +79,14 @@ typedef struct rdmashim_connect_options {
 #define RDMASHIM_CONNECT_DEFAULTS                                                                            \
   {                                                                                                          \
     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC, IBV_MTU_4096, 0, 16, 18, 7, \
-        6, 22, 0, 0, 3, false                                                                                \
+        RDMASHIM_RNR_RETRY_AUTO, 22, 0, 0, 3, false                                                          \
   }
 
+RDMASHIM_API rdmashim_status rdmashim_prepare_qp_sized2(rdmashim_device* device, struct ibv_qp* qp,
+                                                        const rdmashim_port* port, size_t port_size,
+                                                        const rdmashim_connect_options* options, size_t size,
+                                                        rdmashim_endpoint* local);
+/* For programs built with the headers of 0.1: it reads only the fields that rdmashim_port had there. */
 RDMASHIM_API rdmashim_status rdmashim_prepare_qp_sized(rdmashim_device* device, struct ibv_qp* qp,
                                                        const rdmashim_port* port,
                                                        const rdmashim_connect_options* options, size_t size,
@@ -73,12 +96,13 @@ RDMASHIM_API rdmashim_status rdmashim_connect_qp_sized(rdmashim_device* device, 
                                                        size_t remote_length,
                                                        const rdmashim_connect_options* options, size_t size);
 
-/* Takes a QP to INIT, where receives can be posted, and describes it. `port` and `options` may be NULL. */
+/* Takes a QP to INIT, where receives can be posted, and describes it. `options` may be NULL. A NULL `port`
+ * is the one that rdmashim_choose_port() gives for a NULL wish. */
 static inline rdmashim_status rdmashim_prepare_qp(rdmashim_device* device, struct ibv_qp* qp,
                                                   const rdmashim_port* port,
                                                   const rdmashim_connect_options* options,
                                                   rdmashim_endpoint* local) {
-  return rdmashim_prepare_qp_sized(device, qp, port, options, sizeof *options, local);
+  return rdmashim_prepare_qp_sized2(device, qp, port, sizeof *port, options, sizeof *options, local);
 }
 
 /* Takes a prepared QP to RTS, with the MTU and the read depth that both ends support. `remote` is the peer's
