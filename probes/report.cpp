@@ -136,6 +136,9 @@ DeviceReport probe_device(Session& session, const Questions& questions) {
 
   report.ports = session.ports().value_or(std::vector<Port>{});
   for (const Port& port : report.ports) {
+    // Where the whole device is another namespace's, that is the finding, and its remedy is the one that
+    // works.
+    if (const auto node = session.node(); !node && node.error().reason == "device_in_other_namespace") break;
     auto usable = check_usable(port, report.iwarp);
     if (!usable && port.state)
       report.findings.push_back({Severity::warning, std::move(usable.error()).on(report.name)});

@@ -67,6 +67,7 @@ void write_port(JsonWriter& json, const Port& port) {
   json.add("link_layer", name(port.link_layer)).add_text("rate", port.rate);
   if (port.link_layer == LinkLayer::infiniband) json.add("lid", port.lid).add("sm_lid", port.sm_lid);
   if (port.active_mtu) json.add("active_mtu", mtu_bytes(*port.active_mtu));
+  if (!port.foreign_gids.empty()) json.add_list("foreign_gids", port.foreign_gids, write_gid);
   json.add_list("gids", port.gids, write_gid).add("gids_complete", port.gids_complete).close_object();
 }
 

@@ -162,7 +162,8 @@ Port read_port(const JsonNode& node) {
           .sm_lid = node["sm_lid"].number<std::uint16_t>().value_or(0),
           .active_mtu = read_mtu(node["active_mtu"]),
           .gids = node["gids"].items(read_gid),
-          .gids_complete = node["gids_complete"].flag()};
+          .gids_complete = node["gids_complete"].flag(),
+          .foreign_gids = node["foreign_gids"].items(read_gid)};
 }
 
 std::optional<Era> read_era(const JsonNode& node) {

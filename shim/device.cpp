@@ -61,6 +61,8 @@ const Driver& Device::driver() {
   const Driver* known = driver_.load(std::memory_order_relaxed);
   if (known != nullptr) return *known;
   known = &identify_driver(*context_);
+  // In sysfs, siw looks like the network card under it.
+  if (!known->known() && !is_iwarp()) known = &identify_driver({std::string(name())}, std::nullopt);
   if (!known->known()) known = ask([](Session& session) { return &session.driver(); });
   if (known->known()) driver_.store(known, std::memory_order_relaxed);
   return *known;

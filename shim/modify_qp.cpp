@@ -30,9 +30,9 @@ Result<> without_rate_limit(Device& device, ibv_qp* qp, ibv_qp_attr* attr, std::
   if (pacer == nullptr && !policy.permits("rate_limit.drop")) {
     if (policy.is_preloaded()) return fail(device.offer("rate_limit.drop", cause));
     if (!policy.permits("rate_limit.pace")) return fail(cause);
-    return fail(Error(cause).fix(
-        "rate_limit.pace needs a QP that was created with an rdmashim_sq, and without flush or "
-        "atomic write; or allow rate_limit.drop to go on with no limit"));
+    return fail(
+        Error(cause).fix("rate_limit.pace needs a QP that was created with an rdmashim_sq; "
+                         "or allow rate_limit.drop to go on with no limit"));
   }
   const std::uint32_t rest = mask & ~std::uint32_t{IBV_QP_RATE_LIMIT};
   if (rest != 0) RDMASHIM_CHECK(modify_qp(device, qp, attr, rest));
@@ -63,11 +63,12 @@ rdmashim_status mcast_entry(Device* device, ibv_qp* qp, const ibv_gid* gid, std:
 
 Result<> modify_qp(Device& device, ibv_qp* qp, ibv_qp_attr* attr, std::uint32_t mask) {
   RDMASHIM_CHECK(check_ceilings(device.policy(), *attr, mask));
+  const bool reset = (mask & IBV_QP_STATE) != 0 && attr->qp_state == IBV_QPS_RESET;
+  if (auto* state = reset ? dynamic_cast<SqState*>(device.state_of(qp)) : nullptr) state->discard_posted();
   const Native<> modified = (mask & device.policy().withheld_mask()) != 0
                                 ? tl::unexpected(Device::withheld("ibv_modify_qp"))
                                 : verbs().modify_qp(qp, attr, static_cast<int>(mask));
   if (modified) {
-    const bool reset = (mask & IBV_QP_STATE) != 0 && attr->qp_state == IBV_QPS_RESET;
     Pacer* pacer = reset || (mask & IBV_QP_RATE_LIMIT) != 0 ? pacer_of(device, qp) : nullptr;
     if (pacer != nullptr) pacer->set_rate(0);
     return {};

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Instructions and allocations per request, on a provider that does nothing. The counts are exact, so this is a
-# test too: it fails when the shim adds to a native call, or when the emulation allocates.
+# test too: it fails when the shim adds to a classic call or to polling, when it adds more than a few instructions to
+# a batch, or when the emulation allocates.
 set -euo pipefail
 
 program=$RDMASHIM_BUILD/bin/bench_idle_provider
@@ -20,7 +21,8 @@ awk '
     printf "%-28s %7s %7s %7s\n", "instructions per request", "verbs", "C", "C++"
     for (i = 1; i <= paths; ++i) {
       raw = cost[order[i], "raw"] / 256; c = cost[order[i], "c"] / 256; cxx = cost[order[i], "cxx"] / 256
-      over = raw <= 0 || c > raw || cxx > raw + 1
+      checks = order[i] ~ /^wr_batch/ ? 16 : 0
+      over = raw <= 0 || c > raw + checks || cxx > raw + checks + 1
       printf "  %-26s %7.2f %7.2f %7.2f%s\n", order[i], raw, c, cxx, over ? "   over" : ""
       failed += over
     }

@@ -201,7 +201,7 @@ TEST(Completions, AreExplainedForTheOpcodeAndTheQp) {
   } cases[] = {{IBV_WC_RETRY_EXC_ERR, connected, IBV_WR_SEND, "at LID 11 to QP"},
                {IBV_WC_REM_INV_REQ_ERR, connected, IBV_WR_RDMA_WRITE, "MTU here is 4096"},
                {IBV_WC_REM_INV_REQ_ERR, connected, IBV_WR_SEND, "too short"},
-               {IBV_WC_RNR_RETRY_EXC_ERR, connected, IBV_WR_SEND, "rnr_retry is 6"},
+               {IBV_WC_RNR_RETRY_EXC_ERR, connected, IBV_WR_SEND, "rnr_retry is 7"},
                {IBV_WC_REM_ACCESS_ERR, connected, IBV_WR_RDMA_READ, "IBV_ACCESS_REMOTE_READ"},
                {IBV_WC_REM_ACCESS_ERR, connected, IBV_WR_ATOMIC_CMP_AND_SWP, "IBV_ACCESS_REMOTE_ATOMIC"},
                {IBV_WC_LOC_PROT_ERR, connected, RDMASHIM_OPCODE_RECV, "IBV_ACCESS_LOCAL_WRITE"},

@@ -54,7 +54,7 @@ int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* attr) {
            .pkey_tbl_len = device.driver.attr.orig_attr.max_pkeys,
            .lid = port.lid,
            .sm_lid = port.sm_lid,
-           .active_width = 2,
+           .active_width = static_cast<std::uint8_t>(port.lanes == 1 ? 1 : port.lanes / 2),
            .active_speed = 32,
            .phys_state = static_cast<std::uint8_t>(port.state == IBV_PORT_DOWN ? 2 : 5),
            .link_layer = device.driver.link_layer};
