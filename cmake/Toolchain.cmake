@@ -32,10 +32,12 @@ if(RDMASHIM_SANITIZE)
   add_link_options(-fsanitize=${RDMASHIM_SANITIZE})
 endif()
 
-# What is installed needs only libc at run time. The sanitizers' run-times bring their own libstdc++.
+# What is installed needs only what every glibc system has. The sanitizers' run-times bring their own libstdc++.
 function(rdmashim_self_contained target)
   if(NOT RDMASHIM_SANITIZE)
-    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
+    target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+    # A library must share the program's unwinder, libgcc_s, or a callback's exception or a cancellation aborts.
+    target_link_options(${target} PRIVATE $<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>,-static-libgcc,-shared-libgcc>)
     # Only unused code of libstdc++ calls these, but the linker would keep libm for them, and each start would load it.
     target_link_options(${target} PRIVATE LINKER:--wrap=fegetround,--wrap=fesetround)
   endif()

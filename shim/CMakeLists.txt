@@ -1,9 +1,5 @@
 rdmashim_layer(shim OBJECT explain fallbacks mad preload)
 target_link_libraries(rdmashim_shim PUBLIC rdmashim_probes)
-# Unoptimised, GCC would give the calls that wait a clean-up to run when a thread is cancelled. See inside.hpp.
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  target_compile_options(rdmashim_shim PRIVATE $<$<NOT:$<CONFIG:Release,RelWithDebInfo,MinSizeRel>>:-fstack-reuse=none>)
-endif()
 
 add_library(rdmashim SHARED)
 add_library(rdmashim::rdmashim ALIAS rdmashim)

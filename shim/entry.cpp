@@ -1,6 +1,22 @@
 #include "shim/entry.hpp"
 
+#include <cxxabi.h>
+
+#include <exception>
+
 namespace rdmashim {
+namespace {
+
+// The device's own log is left out, since its callback may be what threw.
+rdmashim_status publish_internal_error(const char* what) try {
+  const Error error("internal_error", text("an exception was thrown: {}", what));
+  Log().write(error);
+  return set_caught_error(error);
+} catch (const std::bad_alloc&) {
+  return set_out_of_memory();
+}
+
+}  // namespace
 
 rdmashim_status publish(Device* device, Error error) {
   if (device == nullptr) return set_last_error(error);
@@ -12,6 +28,20 @@ rdmashim_status publish(Device* device, Error error) {
 
 rdmashim_status publish_null(Device* device, const char* argument) {
   return publish(device, Error("bad_argument", text("the argument `{}` is NULL", argument)).in(argument));
+}
+
+rdmashim_status publish_exception() {
+  try {
+    throw;
+  } catch (const abi::__forced_unwind&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    return set_out_of_memory();
+  } catch (const std::exception& thrown) {
+    return publish_internal_error(thrown.what());
+  } catch (...) {
+    return publish_internal_error("it is not a std::exception");
+  }
 }
 
 }  // namespace rdmashim

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <exception>
 #include <initializer_list>
 
 #include "shim/device.hpp"
@@ -24,6 +23,8 @@ struct Required {
 // Logs the error, and makes it the thread's last. `device` may be null.
 rdmashim_status publish(Device* device, Error error);
 rdmashim_status publish_null(Device* device, const char* argument);
+// For a catch block: makes the exception the thread's last error. Only the end of the thread passes through.
+rdmashim_status publish_exception();
 
 // Refuses null arguments, turns the body's Result into a status, and lets no exception out.
 template <class Body>
@@ -37,8 +38,8 @@ rdmashim_status entry_without_device(std::initializer_list<Required> required, B
     }
     Result<> outcome = body();
     return outcome ? RDMASHIM_OK : publish(device, std::move(outcome.error()));
-  } catch (const std::exception&) {
-    return set_out_of_memory();
+  } catch (...) {
+    return publish_exception();
   }
 }
 

@@ -7,8 +7,7 @@
 
 namespace rdmashim {
 
-// glibc unwinds a cancelled thread with its own copy of libgcc, which aborts the process in any frame of this
-// library that has something to clean up.
+// A thread that is cancelled finishes the call first, so that no object is left half made.
 class Uncancellable {
  public:
   Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &was_); }

@@ -22,6 +22,7 @@ constexpr rdmashim_error kOutOfMemory{
 thread_local constinit CError last;
 thread_local constinit NativeFailure last_native;
 thread_local constinit bool out_of_memory = false;
+thread_local constinit bool was_thrown = false;
 thread_local constinit PostAttempt full_queue;
 
 }  // namespace
@@ -59,6 +60,7 @@ rdmashim_status set_last_error(const Error& error) {
   last.assign(error);
   last_native = error.native;
   out_of_memory = false;
+  was_thrown = false;
   full_queue = {};
   return last.get()->status;
 }
@@ -67,9 +69,18 @@ NativeFailure last_native_failure() { return last_native; }
 
 PostAttempt& last_full_queue() { return full_queue; }
 
+bool last_error_was_thrown() { return was_thrown; }
+
+rdmashim_status set_caught_error(const Error& error) {
+  const rdmashim_status status = set_last_error(error);
+  was_thrown = true;
+  return status;
+}
+
 rdmashim_status set_out_of_memory() {
   last_native = {};
   out_of_memory = true;
+  was_thrown = true;
   full_queue = {};
   return kOutOfMemory.status;
 }

@@ -36,8 +36,12 @@ NativeFailure last_native_failure();
 // The post that this thread's last error is about, if that is a full queue. Any other error clears it.
 PostAttempt& last_full_queue();
 
-// The same for when no Error can be made.
+// For a call that an exception has ended. The second needs no heap.
+rdmashim_status set_caught_error(const Error& error);
 rdmashim_status set_out_of_memory();
+
+// Whether this thread's last error is one of those two.
+bool last_error_was_thrown();
 
 // Copies as much as fits, and ends it with a NUL.
 template <std::size_t kSize>

@@ -87,11 +87,12 @@ TEST(Programs, MakeTheSameSystemCallsAsWithRawVerbs) {
   EXPECT_EQ(output.status, 0) << output.out << output.err;
 }
 
-TEST(Binaries, NeedOnlyLibc) {
+TEST(Binaries, NeedOnlyWhatEveryGlibcSystemHas) {
   for (const std::string& file : {std::string(RDMASHIM_LIB_DIR "/librdmashim.so"), test::built("rdmashim")}) {
     const std::string needed = shell(R"(objdump -p "$1" | awk '$1 == "NEEDED" { print $2 }')", {file}).out;
-    // Before 2.34, glibc is several files.
-    EXPECT_THAT(needed, testing::MatchesRegex("((lib(c|m|dl|rt|pthread)|ld[-a-z0-9_]*)\\.so\\.[0-9]+\n)+"))
+    // Before 2.34, glibc is several files. It loads libgcc_s itself, to cancel a thread.
+    EXPECT_THAT(needed,
+                testing::MatchesRegex("((lib(c|m|dl|rt|pthread|gcc_s)|ld[-a-z0-9_]*)\\.so\\.[0-9]+\n)+"))
         << file;
   }
 }
