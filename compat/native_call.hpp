@@ -25,6 +25,9 @@ void* find_symbol(void* library, const char* name, const char* version);
 // True for the placeholders that libibverbs puts in the slots that a provider leaves empty.
 bool is_stub(const void* function);
 
+// If set, it is called when a native call fails in this thread, before anything is done about it.
+inline thread_local constinit std::add_pointer_t<void()> on_refusal = nullptr;
+
 // The errno in a failed call's return value: positive, negated, or left in errno behind a bare -1.
 inline int error_code(int returned) { return returned == -1 ? errno : std::abs(returned); }
 
@@ -75,6 +78,7 @@ class NativeCall<R(Args...)> {
   template <class Returned>
   [[gnu::cold]] Refusal refusal(Returned returned) const {
     const int left_in_errno = errno;
+    if (on_refusal != nullptr) on_refusal();
     Refusal refused{name_, left_in_errno, {}, {true, 0, left_in_errno}};
     if constexpr (!std::is_pointer_v<R>) {
       refused.code = error_code(returned);

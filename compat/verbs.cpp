@@ -1,18 +1,18 @@
 #include "compat/verbs.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 
 #include "compat/exhaustion.hpp"
 #include "compat/files.hpp"
+#include "compat/once.hpp"
 #include "compat/providers.hpp"
 #include "compat/uverbs.hpp"
 
 namespace rdmashim {
 namespace {
 
-std::atomic<const Verbs*> loaded;
+constinit Once<Verbs> loaded;
 
 // libibverbs leaves a device out, or fails to open it, with the same few codes for many causes.
 template <class Otherwise>
@@ -26,26 +26,25 @@ Error why_unusable(std::string_view name, Otherwise otherwise) {
 }  // namespace
 
 Result<const Verbs*> load_verbs() {
-  if (const Verbs* known = loaded.load(std::memory_order_acquire)) return known;
+  if (const Verbs* known = loaded.peek()) return known;
   RDMASHIM_TRY(library, load_library("libibverbs.so.1", "library_missing"));
-  static const Verbs table{library};
+  const Verbs table{library};
   dlerror();  // Look-ups of newer symbols have left a message that is not the application's.
   if (table.open_device.raw() == nullptr) {
     return fail(Error("library_missing", "libibverbs.so.1 does not export ibv_open_device@IBVERBS_1.1"));
   }
-  loaded.store(&table, std::memory_order_release);
-  return &table;
+  return &loaded.get([&] { return table; });
 }
 
-const Verbs& verbs() { return *loaded.load(std::memory_order_acquire); }
+const Verbs& verbs() { return *loaded.peek(); }
 
 const std::string& verbs_path() {
-  static const std::string path = [] {
+  static constinit Once<std::string> path;
+  return path.get([] {
     Dl_info library{};
     dladdr(reinterpret_cast<const void*>(verbs().open_device.raw()), &library);
     return real_path(library.dli_fname);
-  }();
-  return path;
+  });
 }
 
 Result<DeviceList> DeviceList::get() {

@@ -1,8 +1,5 @@
 #include "shim/log.hpp"
 
-#include <fcntl.h>
-
-#include <csignal>
 #include <cstring>
 
 #include "compat/files.hpp"
@@ -10,58 +7,98 @@
 #include "compat/native_call.hpp"
 #include "probes/report_json.hpp"
 #include "shim/last_error.hpp"
+#include "shim/output.hpp"
 #include "shim/preload/reporter.hpp"
+#include "shim/preload/services.hpp"
 
 namespace rdmashim {
 namespace {
 
-// Opened for each line: programs close descriptors that they do not know, and logs are rotated.
-Descriptor open_for_append(const std::string& path) {
-  return Descriptor(open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
+// The preload keeps its own, which also follows a redirection.
+constinit StandardError standard_error_at_load;
+
+[[gnu::constructor]] void note_stderr_at_load() {
+  const int left = errno;
+  standard_error_at_load.note_inherited();
+  errno = left;
 }
 
-// One write, so that the lines of several threads and processes do not mix.
-void put(int fd, const std::string& line) {
-  sigset_t pipe;
-  sigset_t before;
-  sigemptyset(&pipe);
-  sigaddset(&pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &pipe, &before);
-  const timespec at_once{};
-  if (write(fd, line.data(), line.size()) < 0 && errno == EPIPE) sigtimedwait(&pipe, nullptr, &at_once);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+// Opened for each line: programs close descriptors that they do not know, and logs are rotated.
+Descriptor open_for_append(const std::string& path) {
+  return Descriptor(
+      open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666));
+}
+
+bool has_stderr() {
+  return under_preload() ? rdmashim_preload_has_stderr() : standard_error_at_load.is_at_descriptor_2();
+}
+
+template <class... Parts>
+void warn_of_log(Parts... parts) {
+  static constinit std::atomic<bool> warned = false;
+  if (warned.exchange(true) || is_quiet() || !has_stderr()) return;
+  write_line(STDERR_FILENO, "rdmashim: ", parts..., "\n");
+}
+
+void warn_of_file(const std::string& path, int code) {
+  warn_of_log("RDMASHIM_LOG: cannot write ", path.c_str(), ", so lines are dropped: ", std::strerror(code));
+}
+
+// To open and close a FIFO would give its reader the end of the file.
+bool is_fifo(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 && S_ISFIFO(status.st_mode);
 }
 
 }  // namespace
 
-void write_to_stderr(std::string_view words) { put(STDERR_FILENO, text("rdmashim: {}\n", words)); }
+void write_to_stderr(std::string_view words, std::string_view more_words) {
+  if (has_stderr()) write_line(STDERR_FILENO, "rdmashim: ", words, more_words, "\n");
+}
+
+bool is_quiet() {
+  const char* setting = secure_getenv("RDMASHIM_QUIET");
+  return setting != nullptr && std::string_view(setting) == "1";
+}
 
 Result<LogTargets> LogTargets::from_environment() {
   const char* setting = secure_getenv("RDMASHIM_LOG");
   const std::string target = setting != nullptr ? setting : "";
   if (target == "1" || lower_case(target) == "stderr") return LogTargets{.standard_error = true};
   if (target.empty() || target == "0") return LogTargets{};
-
-  const char* remedy = "give stderr, or the path of a file that can be written, such as ./rdmashim.jsonl";
-  if (target.find('/') == std::string::npos)
-    return fail(Error("bad_argument", text("RDMASHIM_LOG is \"{}\"", target)).fix(remedy));
-  if (!open_for_append(target)) {
-    return fail(Error("bad_argument", text("RDMASHIM_LOG: cannot write {}: {}", target, std::strerror(errno)))
-                    .fix(remedy));
+  if (target.find('/') == std::string::npos) {
+    return fail(Error("bad_argument", text("RDMASHIM_LOG is \"{}\"", target))
+                    .fix("give stderr, or the path of a file, such as ./rdmashim.jsonl"));
   }
-  return LogTargets{.path = target.starts_with('/') ? target : real_path(target)};
+  if (!is_fifo(target) && !open_for_append(target)) warn_of_file(target, errno);
+  // The program may change folder.
+  const std::string folder = target.starts_with('/') ? "" : real_path(".");
+  return LogTargets{.path = folder.empty() ? target : text("{}/{}", folder, target)};
 }
 
-void LogTargets::to_file(const Error& error, std::string_view fallback, std::uint64_t count) const {
-  if (!path.empty()) put(open_for_append(path).get(), to_json_line(error, fallback, count));
+LogTargets LogTargets::from_environment_or_none() {
+  auto targets = from_environment();
+  if (targets) return std::move(*targets);
+  targets.error().message += ", so nothing is logged";
+  warn_of_log(targets.error().describe().c_str());
+  return {};
+}
+
+void LogTargets::to_file(const Error& error, std::string_view fallback) const {
+  if (!path.empty()) to_file(to_json_line(error, fallback, 0), "");
+}
+
+void LogTargets::to_file(std::string_view start, std::string_view rest) const {
+  if (path.empty()) return;
+  const Descriptor file = open_for_append(path);
+  if (const int code = file ? write_line(file.get(), start, rest) : errno) warn_of_file(path, code);
 }
 
 Result<Log> Log::open(const rdmashim_options& options) {
-  RDMASHIM_TRY(targets, LogTargets::from_environment());
   Log log;
   log.callback_ = options.log;
   log.context_ = options.log_context;
-  log.targets_ = std::move(targets);
+  log.targets_ = LogTargets::from_environment_or_none();
   return log;
 }
 

@@ -10,15 +10,23 @@
 
 namespace rdmashim {
 
-// "rdmashim: WORDS" and a newline. A reader that has gone does not raise SIGPIPE.
-void write_to_stderr(std::string_view words);
+// "rdmashim: WORDS" and a newline, unless descriptor 2 has become something else. It allocates nothing.
+void write_to_stderr(std::string_view words, std::string_view more_words = "");
 
-// What RDMASHIM_LOG names.
+// Whether RDMASHIM_QUIET is set.
+bool is_quiet();
+
+// What RDMASHIM_LOG names. A line that cannot be written at once is dropped, with one warning in a process.
 struct LogTargets {
+  // Creates the file. It fails only for a setting that is neither standard error nor a path.
   static Result<LogTargets> from_environment();
+  // The same, but such a setting gives the warning and no target.
+  static LogTargets from_environment_or_none();
 
-  // One JSON line, if there is a file. `count` is for the summary of a repeated failure.
-  void to_file(const Error& error, std::string_view fallback, std::uint64_t count = 0) const;
+  // One JSON line, if there is a file.
+  void to_file(const Error& error, std::string_view fallback) const;
+  // The same for a line that is ready, in two parts. It allocates nothing.
+  void to_file(std::string_view start, std::string_view rest) const;
 
   bool standard_error = false;
   std::string path;
@@ -26,6 +34,7 @@ struct LogTargets {
 
 class Log {
  public:
+  // Trouble with RDMASHIM_LOG is no failure.
   static Result<Log> open(const rdmashim_options& options);
 
   // `fallback` is empty for a call that failed.

@@ -4,6 +4,7 @@
 #include "compat/stand_in.hpp"
 #include "shim/entry.hpp"
 #include "shim/preload/contexts.hpp"
+#include "shim/preload/guard.hpp"
 
 namespace rdmashim::preload {
 
@@ -23,20 +24,39 @@ First first(First argument, Rest...) {
 int as_native(rdmashim_status status, int callers_errno);
 
 // Calls `shimmed` with the context's record, and with a place for the object if the verb returns one. Calls
-// that the shim or libibverbs itself makes, and calls on other contexts, go to `native`.
+// that the shim or libibverbs itself makes, and calls on other contexts, go to `native`. So does a call that
+// the shim could not finish, as with no heap left: whatever it had made has been destroyed again.
 template <class Native, class Shimmed>
 auto intercept(const ibv_context* context, Native native, Shimmed shimmed) -> decltype(native()) {
   using Returned = decltype(native());
-  Attached* record = Inside::now() ? nullptr : attached(context);
-  if (record == nullptr) return native();
+  const InUse record(may_enter() ? context : nullptr);
+  if (!record) return native();
   const int callers_errno = errno;
-  if constexpr (std::is_pointer_v<Returned>) {
-    Returned made = nullptr;
-    as_native(shimmed(*record, &made), callers_errno);
-    return made;
-  } else {
-    return as_native(shimmed(*record), callers_errno);
+  Returned returned{};
+  rdmashim_status status = RDMASHIM_OK;
+  const bool ran = guarded(HoldSignals::after_a_failure, [&] {
+    if constexpr (std::is_pointer_v<Returned>) {
+      status = shimmed(*record, &returned);
+    } else {
+      status = shimmed(*record);
+    }
+  });
+  if (!ran || (status != RDMASHIM_OK && last_error_was_thrown())) {
+    const Inside inside;
+    errno = callers_errno;
+    return native();
   }
+  [[maybe_unused]] const int code = as_native(status, callers_errno);
+  if constexpr (!std::is_pointer_v<Returned>) returned = code;
+  return returned;
+}
+
+// For work that changes nothing that the program sees, such as an explanation. It keeps errno.
+template <class Work>
+void aside(Work work) {
+  const int left = errno;
+  if (may_enter()) guarded(HoldSignals::throughout, work);
+  errno = left;
 }
 
 // For a verb whose call in the C ABI takes the same arguments, between the device and any output.
@@ -84,15 +104,30 @@ class RealCq {
   ibv_cq* given_;
 };
 
+// For reading or erasing what the shim keeps about a context's objects. That takes no heap, little stack and
+// no system call, and so is done even where the shim may not be entered.
+template <class Work>
+void with_bookkeeping(const ibv_context* context, Work work) {
+  std::optional<Inside> inside;
+  if (rdmashim_preload_thread_is_ready()) {
+    if (Inside::now()) return;
+    inside.emplace();
+  }
+  if (const InUse record(context); record) work(*record);
+}
+
 // Until a program is first given a stand-in, no object has one to be looked up.
 inline constinit std::atomic<bool> stand_ins_exist = false;
 
 // The emulation behind one of the provider's objects, if it has one of this kind.
 template <class Emulation, class Object>
 Emulation* emulation_of(Object* object) {
-  if (!stand_ins_exist || object == nullptr || Inside::now()) return nullptr;
-  Attached* record = attached(object->context);
-  return record != nullptr ? dynamic_cast<Emulation*>(record->device.state_of(object)) : nullptr;
+  if (!stand_ins_exist || object == nullptr) return nullptr;
+  Emulation* found = nullptr;
+  with_bookkeeping(object->context, [&](Attached& record) {
+    found = dynamic_cast<Emulation*>(record.device.state_of(object));
+  });
+  return found;
 }
 
 // The object as the program knows it.

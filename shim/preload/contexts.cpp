@@ -12,12 +12,12 @@
 namespace rdmashim::preload {
 namespace {
 
-// Every hook looks its context up, from any thread, so that takes no lock: a node is never freed, only used
-// again.
+// Any thread may look a context up, fork, or be stopped by a signal handler that closes a device, so nothing
+// here takes a lock. A node is never freed, only used again.
 struct Registry {
   struct Node {
-    std::atomic<const ibv_context*> context;
-    std::unique_ptr<Attached> record;
+    std::atomic<const ibv_context*> context;  // null when the node is free
+    std::atomic<Attached*> record;
     Node* next;
   };
 
@@ -25,25 +25,45 @@ struct Registry {
     return buckets[reinterpret_cast<std::uintptr_t>(context) % buckets.size()];
   }
 
-  // In the bucket of `context`.
-  Node* find(const ibv_context* context, const ibv_context* held) {
-    Node* node = bucket_of(context).load(std::memory_order_acquire);
-    while (node != nullptr && node->context.load(std::memory_order_acquire) != held) node = node->next;
+  Node* find(const ibv_context* context) {
+    Node* node = context != nullptr ? bucket_of(context).load() : nullptr;
+    while (node != nullptr && node->context != context) node = node->next;
     return node;
   }
 
-  std::mutex mutex;  // for changes
+  Node& claim(const ibv_context* context) {
+    // A context can be closed behind the preload's back, and its address be given out again.
+    if (Node* stale = find(context)) return *stale;
+    std::atomic<Node*>& bucket = bucket_of(context);
+    for (Node* node = bucket; node != nullptr; node = node->next) {
+      const ibv_context* none = nullptr;
+      if (node->context.compare_exchange_strong(none, context)) return *node;
+    }
+    auto* node = new Node{context, nullptr, bucket};
+    while (!bucket.compare_exchange_weak(node->next, node)) {
+    }
+    return *node;
+  }
+
   std::array<std::atomic<Node*>, 251> buckets{};
 };
 
-// Never destroyed: other libraries' destructors close their devices during exit.
-Registry& registry() {
-  static Registry* const instance = [] {
-    const auto unlock = [] { registry().mutex.unlock(); };
-    pthread_atfork([] { registry().mutex.lock(); }, unlock, unlock);
-    return new Registry;
-  }();
-  return *instance;
+constinit Registry registry;
+
+[[gnu::constructor]] void abandon_busy_contexts_in_children() {
+  if (!under_preload()) return;
+  pthread_atfork(nullptr, nullptr, [] {
+    for (const Registry::Node* node : registry.buckets) {
+      for (; node != nullptr; node = node->next) {
+        if (Attached* record = node->record) record->abandoned = record->users != 0;
+      }
+    }
+  });
+}
+
+// One that is in use may be half way through a change: its user was interrupted by exit(), or lost at a fork.
+void discard(Attached* record) {
+  if (record != nullptr && record->users == 0) delete record;
 }
 
 bool control_only() {
@@ -65,6 +85,7 @@ bool is_only_a_plug_in(const ibv_context& context) {
 }
 
 Result<std::unique_ptr<Attached>> create(ibv_context* context) {
+  start_reporting();
   RDMASHIM_TRY(log, Log::open({}));
   RDMASHIM_TRY(policy, Policy::read({}, Interface::preload));
   if (!is_only_a_plug_in(*context)) policy.refuse_stand_ins();
@@ -89,46 +110,38 @@ void attach(ibv_context* context) {
     return report(made.error());
   }
   Attached& record = **made;
-  {
-    const std::scoped_lock lock(registry().mutex);
-    // A context can be closed behind the preload's back, and its address be given out again.
-    Registry::Node* node = registry().find(context, context);
-    if (node == nullptr) node = registry().find(context, nullptr);
-    if (node == nullptr)
-      registry().bucket_of(context) = node = new Registry::Node{.next = registry().bucket_of(context)};
-    node->record = std::move(*made);
-    node->context = context;
-  }
+  Registry::Node& node = registry.claim(context);
+  discard(node.record.exchange(made->release()));
   hook_control_slots(record);
   if (record.watches_data_path) hook_data_path(*context);
 }
 
 void detach(ibv_context* context) {
-  std::unique_lock lock(registry().mutex);
-  Registry::Node* node = context != nullptr ? registry().find(context, context) : nullptr;
+  Registry::Node* node = registry.find(context);
   if (node == nullptr) return;
+  if (Attached* record = node->record) unhook_control_slots(*record);
+  discard(node->record.exchange(nullptr));
   node->context = nullptr;
-  const std::unique_ptr<Attached> record = std::move(node->record);
-  lock.unlock();
-  unhook_control_slots(*record);
 }
 
-void note_qp(Attached& record, ibv_qp* qp) {
+void note_qp(Attached& record, ibv_qp* qp) try {
   const std::scoped_lock lock(record.mutex);
   ++qps_made;
   record.qps.insert_or_assign(qp->qp_num, KnownQp{qp});
+} catch (const std::bad_alloc&) {
+  // The QP has been made, and is the program's.
 }
 
 void forget_qp(const ibv_qp& qp) {
-  Attached* record = attached(qp.context);
-  if (record == nullptr) return;
+  const InUse record(qp.context);
+  if (!record) return;
   const std::scoped_lock lock(record->mutex);
   record->qps.erase(qp.qp_num);
 }
 
 Attached* attached(const ibv_context* context) {
-  const Registry::Node* node = context != nullptr ? registry().find(context, context) : nullptr;
-  return node != nullptr ? node->record.get() : nullptr;
+  const Registry::Node* node = registry.find(context);
+  return node != nullptr ? node->record.load() : nullptr;
 }
 
 }  // namespace rdmashim::preload

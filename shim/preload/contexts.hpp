@@ -20,6 +20,12 @@ struct Attached {
   // The slots as they were. Those that the running library lacks are null.
   verbs_context original{};
   bool watches_data_path;
+  // The provider's functions for which no trampoline was left.
+  ibv_context_ops overflow{};
+
+  // See InUse.
+  std::atomic<unsigned> users = 0;
+  bool abandoned = false;
 
   // To explain a failed completion, which names its QP only by number.
   std::mutex mutex;
@@ -33,9 +39,32 @@ void detach(ibv_context* context);
 // Null for a context that was never attached, such as a probe's.
 Attached* attached(const ibv_context* context);
 
+// A context's record, for code that takes its locks or its device's. If another thread holds one of these at
+// a fork, those locks may stay taken in the child, which then has that context without the shim.
+class InUse {
+ public:
+  explicit InUse(const ibv_context* context) : record_(attached(context)) {
+    if (record_ != nullptr && record_->abandoned) record_ = nullptr;
+    if (record_ != nullptr) ++record_->users;
+  }
+  InUse(const InUse&) = delete;
+  InUse& operator=(const InUse&) = delete;
+  ~InUse() {
+    if (record_ != nullptr) --record_->users;
+  }
+
+  explicit operator bool() const { return record_ != nullptr; }
+  Attached& operator*() const { return *record_; }
+  Attached* operator->() const { return record_; }
+
+ private:
+  Attached* record_;
+};
+
 // How often note_qp() has been called.
 inline constinit std::atomic<std::uint64_t> qps_made = 0;
 
+// With no heap left, the QP's completions are explained with fewer facts.
 void note_qp(Attached& record, ibv_qp* qp);
 // Before the QP is destroyed. If that fails, its completions are still explained, with fewer facts.
 void forget_qp(const ibv_qp& qp);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "shim/explain/completion.hpp"
 #include "shim/explain/post.hpp"
@@ -22,20 +23,24 @@ class Trampolines<Hook, R(Args...)> {
  public:
   using Function = R (*)(Args...);
 
-  static void wrap(Function& slot) {
-    static std::mutex mutex;
-    const std::scoped_lock lock(mutex);
+  // Returns false, and leaves the slot alone, when every copy is taken by another function.
+  static bool wrap(Function& slot) {
     constexpr auto kCopies = copies(std::make_index_sequence<kCount>());
-    if (slot == nullptr || std::ranges::find(kCopies, slot) != kCopies.end()) return;
-    const auto place =
-        std::ranges::find_if(originals_, [&](Function kept) { return kept == slot || kept == nullptr; });
-    if (place == originals_.end()) return;
-    if (*place == nullptr) *place = slot;  // Other threads may be calling through it.
-    slot = kCopies[place - originals_.begin()];
+    const Function given = std::atomic_ref(slot);
+    if (given == nullptr || std::ranges::find(kCopies, given) != kCopies.end()) return true;
+    for (std::size_t index = 0; index < kCount; ++index) {
+      // A place is written only once, since other threads may be calling through it.
+      const std::atomic_ref place(originals_[index]);
+      Function kept = place;
+      if (kept == nullptr && place.compare_exchange_strong(kept, given)) kept = given;
+      if (kept != given) continue;
+      std::atomic_ref(slot).store(kCopies[index]);
+      return true;
+    }
+    return false;
   }
 
  private:
-  // More than all the providers together have of any one function in one process.
   static constexpr std::size_t kCount = 32;
 
   template <std::size_t kIndex>
@@ -51,25 +56,43 @@ class Trampolines<Hook, R(Args...)> {
 };
 
 template <class Hook, class Signature>
-void wrap(Signature*& slot) {
-  Trampolines<Hook, Signature>::wrap(slot);
+bool wrap(Signature*& slot) {
+  return Trampolines<Hook, Signature>::wrap(slot);
+}
+
+template <class Hook, auto kSlot, class Queue, class... Args>
+int through_record(Queue* queue, Args... args) {
+  return Hook::call(attached(queue->context)->overflow.*kSlot, queue, args...);
+}
+
+// A context's slot must never be left unhooked, or a stand-in would reach the provider. With no trampoline
+// left, the hook looks the function up on each call.
+template <class Hook, auto kSlot>
+void wrap_slot(ibv_context& context) {
+  auto& slot = context.ops.*kSlot;
+  const std::remove_reference_t<decltype(slot)> slower = through_record<Hook, kSlot>;
+  auto given = std::atomic_ref(slot).load();
+  if (given == slower || wrap<Hook>(slot)) return;
+  // If another tool has since put its own function in front of the hook, that one still leads to it.
+  decltype(given) kept = nullptr;
+  if (std::atomic_ref(attached(&context)->overflow.*kSlot).compare_exchange_strong(kept, given) ||
+      kept == given)
+    std::atomic_ref(slot).store(slower);
 }
 
 // Explains a failure on this context, and keeps errno.
 template <class Explain>
 void tell(const ibv_context* context, const PostAttempt& attempt, Explain explain) {
+  if (!may_enter()) return;
   thread_local constinit std::pair<PostAttempt, Repeats*> full;
   if (attempt.repeats(full.first) && *full.second != 0) return static_cast<void>(++*full.second);
-  const int left = errno;
-  if (Attached* record = Inside::now() ? nullptr : attached(context)) {
-    entry_without_device({}, [&] {
-      const Error error = explain(*record).on(record->device.name());
-      Repeats* repeats = report_from_data_path(error);
-      if (repeats != nullptr && error.reason == "queue_full") full = {attempt, repeats};
-      return Result<>();
-    });
-  }
-  errno = left;
+  const InUse record(context);
+  if (!record) return;
+  aside([&] {
+    const Error error = explain(*record).on(record->device.name());
+    Repeats* repeats = report_from_data_path(error);
+    if (repeats != nullptr && error.reason == "queue_full") full = {attempt, repeats};
+  });
 }
 
 // Some programs spin on a full queue, so the kernel is asked only once.
@@ -118,6 +141,11 @@ SendQueue send_queue_of(Attached& record, ibv_qp* qp) {
   });
   // Programs answer ENOMEM by posting the batch again, which would repeat the requests that were taken.
   return by_provider ? EIO : code;
+}
+
+// That one reads a thread-local variable. An emulated batch has written to it already.
+[[gnu::cold, gnu::noinline]] int batch_failed(rdmashim_wr_ops* ops, int code) {
+  return is_stand_in(&ops->base) || may_enter() ? failed(ops, code) : code;
 }
 
 void tell_completion(const ibv_context* context, ibv_wc_status status,
@@ -189,9 +217,12 @@ struct Complete {
   template <class Function>
   [[gnu::always_inline]] static int call(Function& complete, rdmashim_wr_ops* qp) {
     const int code = complete(qp);
-    return code == 0 ? 0 : failed(qp, code);
+    return code == 0 ? 0 : batch_failed(qp, code);
   }
 };
+
+// This hook can change the result, so it has trampolines that no provider can use up.
+struct CompleteEmulated : Complete {};
 
 struct Step {
   template <class Function, class... Attr>
@@ -204,15 +235,22 @@ struct Step {
 }  // namespace
 
 void hook_data_path(ibv_context& context) {
-  wrap<Post>(context.ops.post_send);
-  wrap<Post>(context.ops.post_recv);
-  wrap<Post>(context.ops.post_srq_recv);
-  wrap<Poll>(context.ops.poll_cq);
+  wrap_slot<Post, &ibv_context_ops::post_send>(context);
+  wrap_slot<Post, &ibv_context_ops::post_recv>(context);
+  wrap_slot<Post, &ibv_context_ops::post_srq_recv>(context);
+  wrap_slot<Poll, &ibv_context_ops::poll_cq>(context);
 }
 
-void hook_notification(ibv_context& context) { wrap<Notify>(context.ops.req_notify_cq); }
+void hook_notification(ibv_context& context) { wrap_slot<Notify, &ibv_context_ops::req_notify_cq>(context); }
 
-void hook_batches(rdmashim_wr_ops& qp) { wrap<Complete>(qp.complete); }
+// The hooks on a provider's own QP or CQ only explain, so one that finds no trampoline loses only that.
+void hook_batches(rdmashim_wr_ops& qp) {
+  if (is_stand_in(&qp.base)) {
+    wrap<CompleteEmulated>(qp.complete);
+  } else {
+    wrap<Complete>(qp.complete);
+  }
+}
 
 void hook_polling(ibv_cq_ex& cq) {
   wrap<Step>(cq.start_poll);

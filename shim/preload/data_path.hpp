@@ -6,6 +6,7 @@
 
 namespace rdmashim::preload {
 
+// The context must be attached.
 void hook_data_path(ibv_context& context);
 // Needed only so that a stand-in does not reach the provider.
 void hook_notification(ibv_context& context);

@@ -12,22 +12,18 @@
 namespace rdmashim::preload {
 namespace {
 
-// For a call that has no device to go through. It keeps errno.
+// For a call that has no device to go through: reports the error that `body` returns, if any.
 template <class Body>
-void aside(Body body) {
-  if (Inside::now()) return;
-  const int left = errno;
-  entry_without_device({}, [&]() -> Result<> {
+void report_aside(Body body) {
+  aside([&] {
     if (const Result<> outcome = body(); !outcome) report(outcome.error());
-    return {};
   });
-  errno = left;
 }
 
 ibv_device** get_device_list(int* count) {
   ibv_device** list = verbs().get_device_list.raw()(count);
   if (list != nullptr && *list != nullptr) return list;
-  aside([]() -> Result<> {
+  report_aside([]() -> Result<> {
     auto names = usable_device_names();
     if (!names) names.error().call = "ibv_get_device_list";
     RDMASHIM_CHECK(names);
@@ -37,7 +33,7 @@ ibv_device** get_device_list(int* count) {
 }
 
 ibv_context* taken_over(ibv_context* context) {
-  if (context != nullptr) aside([&] { return attach(context), Result<>(); });
+  if (context != nullptr) aside([&] { attach(context); });
   return context;
 }
 
@@ -45,7 +41,7 @@ ibv_context* open_device(ibv_device* device) {
   ibv_context* context = verbs().open_device.raw()(device);
   const Refusal refusal = refused_by_system("ibv_open_device");
   if (context == nullptr)
-    aside([&]() -> Result<> { return fail(why_not_opened(device->name, refusal).from(refusal)); });
+    report_aside([&]() -> Result<> { return fail(why_not_opened(device->name, refusal).from(refusal)); });
   return taken_over(context);
 }
 
@@ -59,7 +55,7 @@ int close_device(ibv_context* context) {
 int fork_init() {
   const int code = verbs().fork_init.raw()();
   if (code == EINVAL)
-    aside([&]() -> Result<> {
+    report_aside([&]() -> Result<> {
       return fail(Error("fork_protection_too_late").from({"ibv_fork_init", code, {}}));
     });
   return code;
@@ -67,7 +63,7 @@ int fork_init() {
 
 int query_device(ibv_context* context, ibv_device_attr* attr) {
   const int code = observe(verbs().query_device, {}, context, attr);
-  Attached* record = code != 0 || Inside::now() ? nullptr : attached(context);
+  Attached* record = code == 0 && may_enter() ? attached(context) : nullptr;
   if (record == nullptr) return code;
   ibv_device_attr_ex extended{.orig_attr = *attr};
   apply_policy(record->device.policy(), extended);
@@ -108,7 +104,7 @@ ibv_mr* reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uint64_
 ibv_mr* reg_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length, std::uint64_t iova, int fd,
                       int access) {
   // With no descriptor it is the usual way to ask whether the call exists, and no failure.
-  const Attached* record = fd < 0 && !Inside::now() ? attached(pd->context) : nullptr;
+  const Attached* record = fd < 0 && may_enter() ? attached(pd->context) : nullptr;
   if (record != nullptr && !record->device.policy().withholds("mr.dmabuf"))
     return verbs().reg_dmabuf_mr.raw()(pd, offset, length, iova, fd, access);
   return forward(verbs().reg_dmabuf_mr, rdmashim_reg_dmabuf_mr, pd, offset, length, iova, fd, access);
@@ -116,18 +112,18 @@ ibv_mr* reg_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length, std:
 
 // rereg.replace would change the program's pointer, so there is no fallback here.
 int rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access) {
-  Attached* record = Inside::now() ? nullptr : attached(mr->context);
-  const bool withheld = record != nullptr && record->device.policy().withholds("mr.rereg");
+  const InUse record(may_enter() ? mr->context : nullptr);
+  const bool withheld = record && record->device.policy().withholds("mr.rereg");
   if (withheld) errno = EOPNOTSUPP;
   const int outcome =
       withheld ? IBV_REREG_MR_ERR_CMD : verbs().rereg_mr.raw()(mr, flags, pd, address, length, access);
-  if (outcome == 0 || record == nullptr) return outcome;
+  if (outcome == 0 || !record) return outcome;
   const Refusal refusal = refused_by_system("ibv_rereg_mr");
   const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
   const rdmashim_region region{.address = moves ? address : mr->addr,
                                .length = moves ? length : mr->length,
                                .access = static_cast<unsigned>(access)};
-  aside([&]() -> Result<> {
+  report_aside([&]() -> Result<> {
     Device& device = record->device;
     return fail((refusal.says_unsupported() ? explain_lack(device, "mr.rereg", refusal)
                                             : explain_registration(device, region, refusal))
@@ -160,7 +156,23 @@ int resize_cq(ibv_cq* cq, int entries) {
   return code;
 }
 
-int destroy_cq(ibv_cq* cq) { return forward(verbs().destroy_cq, rdmashim_destroy_cq, cq); }
+// A queue that is destroyed past the shim must leave nothing behind for the next one at its address.
+template <class Signature, class Call, class Queue>
+int destroy_queue(const NativeCall<Signature>& verb, Call call, Queue* queue) {
+  const ibv_context* context = context_of(queue);
+  return intercept(
+      context,
+      [&] {
+        if constexpr (std::is_same_v<Queue, ibv_qp>)
+          with_bookkeeping(context, [&](Attached&) { forget_qp(*queue); });
+        const int code = verb.raw()(queue);
+        if (code == 0) with_bookkeeping(context, [&](Attached& record) { record.device.take_state(queue); });
+        return code;
+      },
+      [&](Attached& record) { return call(&record.device, queue); });
+}
+
+int destroy_cq(ibv_cq* cq) { return destroy_queue(verbs().destroy_cq, rdmashim_destroy_cq, real(cq)); }
 
 int get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
   const int code = verbs().get_cq_event.raw()(channel, cq, cq_context);
@@ -220,7 +232,7 @@ int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* created)
   return 0;
 }
 
-int destroy_qp(ibv_qp* qp) { return forward(verbs().destroy_qp, rdmashim_destroy_qp, qp); }
+int destroy_qp(ibv_qp* qp) { return destroy_queue(verbs().destroy_qp, rdmashim_destroy_qp, real(qp)); }
 
 int attach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t lid) {
   return forward(verbs().attach_mcast, rdmashim_attach_mcast, qp, gid, lid);
@@ -245,7 +257,7 @@ int destroy_ah(ibv_ah* ah) { return forward(verbs().destroy_ah, rdmashim_destroy
 
 int get_async_event(ibv_context* context, ibv_async_event* event) {
   if (const int code = verbs().get_async_event.raw()(context, event)) return code;
-  aside([&]() -> Result<> {
+  report_aside([&]() -> Result<> {
     Fault fault = explain_event(*event);
     if (!fault || fault->error_class() == ErrorClass::retry) return {};
     return fail(std::move(*fault).on(context->device->name));
@@ -260,15 +272,28 @@ void ack_async_event(ibv_async_event* event) {
   verbs().ack_async_event.raw()(&native);
 }
 
+// Where 0 is success, a verb that the library lacks must not return it.
+template <class Returned, class... Args>
+constexpr bool returns_a_status(Returned (*)(Args...)) {
+  return std::is_same_v<Returned, int>;
+}
+#define RDMASHIM_CHECK_ROW(verb, version, takes, when_missing) \
+  static_assert(((when_missing) != 0) ==                       \
+                (returns_a_status(verb) && Symbol::verb != Symbol::query_qp_data_in_order));
+RDMASHIM_INTERPOSED(RDMASHIM_CHECK_ROW)
+#undef RDMASHIM_CHECK_ROW
+
 }  // namespace
 }  // namespace rdmashim::preload
 
-void* rdmashim_preload_hook(const char* name) {
+void* rdmashim_preload_hook(const char* name) try {
   using namespace rdmashim;
-#define RDMASHIM_HOOK(verb, version) reinterpret_cast<void*>(&preload::verb),
+#define RDMASHIM_HOOK(verb, ...) reinterpret_cast<void*>(&preload::verb),
   void* const hooks[] = {RDMASHIM_INTERPOSED(RDMASHIM_HOOK)};
 #undef RDMASHIM_HOOK
   const auto* symbol =
-      std::ranges::find(preload::kSymbols, std::string_view(name), &preload::SymbolName::name);
+      std::ranges::find(preload::kSymbols, std::string_view(name), &preload::SymbolRow::name);
   return symbol != std::end(preload::kSymbols) && load_verbs() ? hooks[symbol - preload::kSymbols] : nullptr;
+} catch (const std::bad_alloc&) {
+  return nullptr;
 }

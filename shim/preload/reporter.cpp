@@ -1,14 +1,19 @@
 #include "shim/preload/reporter.hpp"
 
 #include <pthread.h>
+#include <unistd.h>
 
-#include <bitset>
-#include <cstdlib>
-#include <map>
-#include <mutex>
+#include <array>
+#include <cinttypes>
+#include <cstdio>
+#include <ctime>
 
+#include "compat/native_call.hpp"
+#include "compat/once.hpp"
 #include "probes/report_json.hpp"
+#include "shim/inside.hpp"
 #include "shim/log.hpp"
+#include "shim/preload/services.hpp"
 
 namespace rdmashim::preload {
 namespace {
@@ -29,66 +34,99 @@ bool is_only_a_question(const Error& error) {
   return error.call.ends_with("_ece") && error.error_class() == ErrorClass::unsupported;
 }
 
-class Reporter {
- public:
-  // Never destroyed: other threads and other libraries' destructors can make verbs calls during exit.
-  static Reporter& get() {
-    static Reporter* const reporter = new Reporter;
-    return *reporter;
-  }
-
-  Repeats* add(const Error& error, std::string_view fallback, bool from_hook) {
-    // Requests are flushed whenever a connection is closed. Where a failure caused it, that one has been
-    // told.
-    if (error.reason == "request_flushed" || (fallback.empty() && is_only_a_question(error))) return nullptr;
-    const std::scoped_lock lock(mutex_);
-    if (!fallback.empty()) return sinks_.to_file(error, fallback), nullptr;
-    if (from_hook) hooked_.set(error.reason.index());
-    if (!from_hook && hooked_[error.reason.index()] && is_from_data_path(error)) return nullptr;
-    Repeats& repeats = seen_.try_emplace(identity_of(error), error, 0).first->second.second;
-    if (repeats++ != 0) return &repeats;
-    sinks_.to_file(error, "");
-    if (!quiet_) write_to_stderr(error.describe());
-    return &repeats;
-  }
-
- private:
-  Reporter() {
-    if (auto chosen = LogTargets::from_environment()) sinks_ = std::move(*chosen);
-    const char* quiet = secure_getenv("RDMASHIM_QUIET");
-    quiet_ = quiet != nullptr && std::string_view(quiet) == "1";
-    pthread_atfork([] { get().mutex_.lock(); }, [] { get().mutex_.unlock(); },
-                   [] {
-                     for (auto& [identity, repeats] : get().seen_)
-                       repeats.second = 0;  // They were the parent's.
-                     get().mutex_.unlock();
-                   });
-    std::atexit([] { get().summarise(); });
-  }
-
-  void summarise() {
-    const std::scoped_lock lock(mutex_);
-    for (const auto& [identity, repeats] : seen_) {
-      const auto& [error, count] = repeats;
-      if (count <= 1) continue;
-      sinks_.to_file(error, "", count);
-      if (!quiet_)
-        write_to_stderr(printable(text("{} times in all: {} on {} [{}]", count.load(), error.call,
-                                       error.device, error.reason->id)));
-    }
-  }
-
-  std::mutex mutex_;
-  LogTargets sinks_;
-  bool quiet_;
-  std::bitset<Reason::kCount> hooked_;
-  std::map<std::string, std::pair<Error, Repeats>> seen_;
+struct Sinks {
+  LogTargets targets;
+  bool quiet;
 };
+
+constinit Once<Sinks> chosen_sinks;
+
+const Sinks& sinks() {
+  return chosen_sinks.get([] { return Sinks{LogTargets::from_environment_or_none(), is_quiet()}; });
+}
+
+// A signal handler may call exit() while its thread is in here or in malloc(), and another thread may fork.
+// So the list takes no lock and only grows, and a failure's summary is made ready when it is first seen.
+struct Seen {
+  std::string identity;
+  std::string summary;
+  std::string json_fields;  // from the comma after "pid" to the end of the line
+  Repeats repeats = 0;
+  std::atomic<Seen*> next = nullptr;
+};
+
+constinit std::atomic<Seen*> first_seen = nullptr;
+constinit std::array<std::atomic<bool>, Reason::kCount> counted_by_hooks{};
+
+std::unique_ptr<Seen> prepare(const Error& error, const std::string& identity) {
+  const std::string line = to_json_line(error, "", 0);
+  return std::unique_ptr<Seen>(new Seen{
+      identity, printable(text(" times in all: {} on {} [{}]", error.call, error.device, error.reason->id)),
+      line.substr(line.find(',', line.find("\"pid\"")))});
+}
+
+Repeats& repeats_of(const Error& error) {
+  const std::string identity = identity_of(error);
+  std::unique_ptr<Seen> fresh;
+  for (std::atomic<Seen*>* link = &first_seen;; link = &link->load()->next) {
+    Seen* seen = *link;
+    if (seen == nullptr) {
+      if (!fresh) fresh = prepare(error, identity);
+      if (link->compare_exchange_strong(seen, fresh.get())) return fresh.release()->repeats;
+    }
+    if (seen->identity == identity) return seen->repeats;
+  }
+}
+
+Repeats* tell_once(const Error& error, bool from_hook) {
+  // Requests are flushed whenever a connection is closed. Where a failure caused it, that one has been told.
+  if (error.reason == "request_flushed" || is_only_a_question(error)) return nullptr;
+  std::atomic<bool>& hooked = counted_by_hooks[error.reason.index()];
+  if (from_hook) hooked = true;
+  if (!from_hook && hooked && is_from_data_path(error)) return nullptr;
+  const auto& [targets, quiet] = sinks();
+  Repeats& repeats = repeats_of(error);
+  if (repeats++ != 0) return &repeats;
+  targets.to_file(error, "");
+  if (!quiet) write_to_stderr(error.describe());
+  return &repeats;
+}
+
+[[gnu::constructor]] void forget_repeats_in_children() {
+  if (!under_preload()) return;
+  pthread_atfork(nullptr, nullptr, [] {
+    for (Seen* seen = first_seen; seen != nullptr; seen = seen->next) seen->repeats = 0;
+  });
+}
+
+[[gnu::destructor]] void summarise() {
+  if (first_seen == nullptr || rdmashim_preload_is_sandboxed()) return;
+  const Uncancellable whole;
+  const auto& [targets, quiet] = sinks();
+  for (const Seen* seen = first_seen; seen != nullptr; seen = seen->next) {
+    const std::uint64_t count = seen->repeats;
+    if (count <= 1) continue;
+    char start[96];
+    std::snprintf(start, sizeof start, R"({"time":%ld,"pid":%d,"count":%)" PRIu64, std::time(nullptr),
+                  getpid(), count);
+    targets.to_file(start, seen->json_fields);
+    std::snprintf(start, sizeof start, "%" PRIu64, count);
+    if (!quiet) write_to_stderr(start, seen->summary);
+  }
+}
 
 }  // namespace
 
-void report(const Error& error, std::string_view fallback) { Reporter::get().add(error, fallback, false); }
+void start_reporting() { sinks(); }
 
-Repeats* report_from_data_path(const Error& error) { return Reporter::get().add(error, "", true); }
+void report(const Error& error, std::string_view fallback) {
+  if (fallback.empty()) {
+    tell_once(error, false);
+  } else {
+    sinks().targets.to_file(error, fallback);
+  }
+}
+
+Repeats* report_from_data_path(const Error& error) { return tell_once(error, true); }
 
 }  // namespace rdmashim::preload

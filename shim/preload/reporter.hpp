@@ -11,6 +11,9 @@ namespace rdmashim::preload {
 // It lasts as long as the process, and is 0 again in a forked child.
 using Repeats = std::atomic<std::uint64_t>;
 
+// Reads the settings, which a report would otherwise do when the program may have changed its folder.
+void start_reporting();
+
 // `fallback` is empty for a call that failed.
 void report(const Error& error, std::string_view fallback = "");
 

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "tests/fakes/fake_host.hpp"
+#include "tests/cli/run_rig.hpp"
 
 namespace rdmashim::test {
 namespace {
@@ -18,38 +18,6 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
-using Words = std::vector<std::string>;
-
-Host rxe_with(int release, Kernel kernel = kernels::v6_1) {
-  return {.kernel = kernel, .library = {release}, .devices = {{"rxe0", drivers::rxe()}}};
-}
-
-Words under(Words options, const Words& program) {
-  options.insert(options.begin(), {built("rdmashim"), "run"});
-  options.emplace_back("--");
-  options.insert(options.end(), program.begin(), program.end());
-  return options;
-}
-
-Words scene(const std::string& name) { return {built("subject"), name}; }
-
-std::size_t count(const std::string& text, const std::string& part) {
-  std::size_t found = 0;
-  for (std::size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++found;
-  return found;
-}
-
-fs::path scratch(const FakeHost& host, const std::string& name) { return host.sysfs().parent_path() / name; }
-
-// The host's own LD_PRELOAD or LD_LIBRARY_PATH, with one more entry.
-std::string extended(const FakeHost& host, const std::string& variable, const std::string& before,
-                     const std::string& after = "") {
-  for (const std::string& setting : host.environment()) {
-    if (setting.starts_with(variable + "="))
-      return std::string(setting).insert(variable.size() + 1, before).append(after);
-  }
-  throw std::logic_error("the host sets no " + variable);
-}
 
 TEST(Run, AProgramWithNoFailurePrintsNothingMore) {
   const FakeHost host(rxe_with(44));
@@ -348,8 +316,7 @@ TEST(Run, WrongSettingsStopBeforeTheProgramStarts) {
   const std::pair<Words, const char*> cases[] = {{{"--allow", "odp.pni"}, "did you mean odp.pin"},
                                                  {{"--allow", "rate_limit.pace"}, "links librdmashim"},
                                                  {{"--without", "uverbs.ex.modify_qp"}, "cannot be hidden"},
-                                                 {{"--as", "/no/such/report"}, "/no/such/report"},
-                                                 {{"--log", "/no/such/folder/log"}, "cannot write"}};
+                                                 {{"--as", "/no/such/report"}, "/no/such/report"}};
   for (const auto& [options, message] : cases) {
     const Output output = run({under(options, {"echo", "started"})});
     EXPECT_EQ(output.status, 2);

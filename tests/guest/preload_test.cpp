@@ -63,6 +63,78 @@ TEST(Preload, LeavesARenamedCopyOfLibibverbsWorking) {
   EXPECT_THAT(output.out, HasSubstr(cell().device)) << output.err;
 }
 
+TEST(Preload, KeepsABundledLibibverbsApartFromTheSystems) {
+  if (cell().rdma_core != 44) GTEST_SKIP() << "it copies the host's own release";
+  const std::string script = R"sh(
+    mkdir -p /tmp/wheel && cd /tmp/wheel
+    copy() { LC_ALL=C sed 's/libibverbs[.]so[.]1/libibverbs.so.9/g' "$1" >"$2"; }
+    copy /usr/lib/*-linux-*/libibverbs.so.1 libibverbs.so.9
+    copy /usr/lib/*-linux-*/libibverbs/lib"$RDMASHIM_CELL_DRIVER"-rdmav34.so provider-rdmav34.so
+    copy "$0" extension.so)sh";
+  const std::string plain = "local:" RDMASHIM_LIB_DIR "/libextension.so";
+  ASSERT_EQ(run({{"sh", "-ec", script, RDMASHIM_LIB_DIR "/libextension.so"}}).status, 0);
+  const std::string wheel = "local:/tmp/wheel/extension.so";
+  for (const std::string& steps :
+       {wheel + " direct:libibverbs.so.1 " + plain + " again", plain + " " + wheel + " again",
+        "direct:libibverbs.so.9 " + plain + " " + wheel}) {
+    const auto use = [&](const std::string& prefix) {
+      return run({{"sh", "-c", prefix + built("loader") + " extensions " + steps},
+                  {"LD_LIBRARY_PATH=/tmp/wheel", "RDMAV_DRIVERS=/tmp/wheel/provider"}});
+    };
+    const Output alone = use("");
+    ASSERT_THAT(alone.out, AllOf(HasSubstr("bundled"), HasSubstr("system"))) << alone.err;
+    const Output shimmed = use(kRun + "-- ");
+    EXPECT_EQ(shimmed.out, alone.out) << steps;
+    EXPECT_THAT(shimmed.err, HasSubstr("over_device_limit")) << steps;
+  }
+}
+
+// Returns what the preload wrote on standard error.
+std::string expect_same_as_alone(std::vector<std::string> program) {
+  const Output alone = run({program});
+  EXPECT_EQ(alone.status, 0) << alone.out << alone.err;
+  EXPECT_THAT(alone.out, Not(IsEmpty()));
+  program.insert(program.begin(), {built("rdmashim"), "run", "--"});
+  const Output shimmed = run({program});
+  EXPECT_EQ(shimmed.out, alone.out);
+  EXPECT_EQ(shimmed.status, 0) << shimmed.err;
+  return shimmed.err;
+}
+
+TEST(Preload, ExplainsInAThreadWithTheSmallestStack) {
+  if (!connects_by_hand()) GTEST_SKIP() << "the program connects its QP by hand";
+  EXPECT_THAT(expect_same_as_alone({built("subject"), "healthy", "small-stack"}), IsEmpty());
+  EXPECT_THAT(expect_same_as_alone({built("subject"), "failures", "small-stack"}),
+              AllOf(HasSubstr("over_device_limit"), HasSubstr("qp.xrc is not"), HasSubstr("too_many_sges")));
+}
+
+#ifndef RDMASHIM_INSTRUMENTED
+TEST(Preload, ChangesNothingWithNoHeapLeftAndStillSumsUp) {
+  EXPECT_THAT(expect_same_as_alone({built("awkward"), "no-heap"}), HasSubstr("2 times in all"));
+}
+
+TEST(Preload, MakesNoSystemCallOfItsOwnOnceTheProgramHasASeccompFilter) {
+  expect_same_as_alone({built("awkward"), "filter-by-prctl"});
+  expect_same_as_alone({built("awkward"), "filter-by-syscall"});
+}
+#endif
+
+TEST(Preload, LetsASignalHandlerExitAtAnyMoment) {
+  expect_same_as_alone({built("awkward"), "exit-at-random"});
+}
+
+TEST(Preload, LetsAChildGoOnWhateverAnotherThreadWasDoing) {
+  expect_same_as_alone({built("awkward"), "fork-beside-explanation"});
+  expect_same_as_alone({built("awkward"), "fork-beside-opening"});
+}
+
+TEST(Preload, StaysOnAfterAChangeOfUserTakesTheLogAway) {
+  const Output output = run({{built("rdmashim"), "run", "--log", "/tmp/roots-log.jsonl", "--", "setpriv",
+                              "--reuid=65534", built("loader"), "dlsym"}});
+  EXPECT_THAT(output.err,
+              AllOf(HasSubstr("cannot write /tmp/roots-log.jsonl"), HasSubstr("over_device_limit")));
+}
+
 TEST(Preload, GivesPingpongTheNewerPostingCalls) {
   expect_passes(pingpong("", "-N"), has_extended_posting());
   expect_passes(pingpong(kRun + "-- ", "-N"), connects_by_hand());

@@ -2,31 +2,26 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include <atomic>
-#include <cerrno>
 #include <climits>
-#include <cstdint>
 #include <cstdio>
 #include <cstring>
-#include <iterator>
 
+#include "shim/output.hpp"
 #include "shim/preload/interposer/interposer.hpp"
 
 namespace rdmashim::preload {
 namespace {
 
-// Every one of these calls has at most six arguments, all integers or pointers, and so one type serves for
-// all.
-using Word = std::uintptr_t;
 using Verb = Word (*)(Word, Word, Word, Word, Word, Word);
-static_assert(sizeof(Word) == 8, "a 64-bit argument would take two words");
 
-std::atomic<Verb> targets[std::size(kSymbols)];
+// For callers of libibverbs.so.1. Null for a verb that it lacks.
+std::atomic<void*> targets[kSymbolCount];
+std::atomic<bool> have_targets;
 
 using Hook = decltype(&rdmashim_preload_hook);
 
 // The program's own copy, or else the one beside this file. A run path would be lost to a sanitizer's dlopen.
-void* open_shim() {
+[[gnu::noinline]] void* open_shim() {
   if (void* loaded = dlopen("librdmashim.so.0", RTLD_LAZY | RTLD_NOLOAD)) return loaded;
   Dl_info self{};
   dladdr(static_cast<void*>(targets), &self);
@@ -41,76 +36,107 @@ void* open_shim() {
 Hook load_shim() {
   void* shim = open_shim();
   void* hook = shim != nullptr ? real_dlvsym()(shim, "rdmashim_preload_hook", "RDMASHIM_PRIVATE") : nullptr;
-  static std::atomic<bool> told;
-  if (hook == nullptr && !told.exchange(true))
-    std::fprintf(stderr, "rdmashim: going on without the shim: %s\n", dlerror());
+  if (hook == nullptr && rdmashim_preload_has_stderr()) {
+    const char* cause = dlerror();
+    write_line(STDERR_FILENO, "rdmashim: going on without the shim: ", cause != nullptr ? cause : "", "\n");
+  }
   return reinterpret_cast<Hook>(hook);
 }
 
-// For a weak reference that found the stub, where libibverbs has no such call.
-Word missing(Word, Word, Word, Word, Word, Word) {
-  errno = ENOSYS;
-  return 0;
+// All at once, so that no later call needs the loader, which takes locks, heap and much stack. The library is
+// never closed, and so the addresses stay good.
+void find_targets() {
+  void* library = have_targets ? nullptr : dlopen(kSystemLibrary, RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return;
+  const Hook hook = load_shim();
+  for (std::size_t symbol = 0; symbol < kSymbolCount; ++symbol) {
+    void* native = real_dlvsym()(library, kSymbols[symbol].name, kSymbols[symbol].version);
+    void* shimmed = native != nullptr && hook != nullptr ? hook(kSymbols[symbol].name) : nullptr;
+    targets[symbol] = shimmed != nullptr ? shimmed : native;
+  }
+  have_targets = true;
+  note_first_verbs_call();
 }
 
-void* defined_in(const char* file, std::size_t symbol) {
-  void* library = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return nullptr;
-  void* function = real_dlvsym()(library, kSymbols[symbol].name, kSymbols[symbol].version);
-  dlclose(library);
-  return function;
-}
-
-// Python wheels bundle a renamed libibverbs. The stubs take its callers too, and must hand them back.
-void* bundled(std::size_t symbol) {
-  const char* file = nullptr;
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, std::size_t, void* found) {
-        const char* slash = std::strrchr(object->dlpi_name, '/');
-        if (slash == nullptr || std::strstr(slash, "ibverbs") == nullptr) return 0;
-        *static_cast<const char**>(found) = object->dlpi_name;
-        return 1;
-      },
-      static_cast<void*>(&file));
-  return file != nullptr ? defined_in(file, symbol) : nullptr;
-}
-
-[[gnu::cold]] Verb resolve(std::size_t symbol) {
+// Runs `work`, which uses the loader, and keeps errno. It is told whether there is memory to load the shim.
+template <class Work>
+void with_loader(Work work) {
   const int callers_errno = errno;
-  void* target = native(symbol);
-  const Hook hook = target != nullptr ? load_shim() : nullptr;
-  if (void* shimmed = hook != nullptr ? hook(kSymbols[symbol].name) : nullptr) target = shimmed;
-  if (target == nullptr) target = bundled(symbol);
-
+  if (!with_stack([&] { work(has_heap()); })) work(false);
+  dlerror();  // A failed look-up has left a message that is not the program's.
   errno = callers_errno;
-  if (target == nullptr) return missing;
-  targets[symbol].store(reinterpret_cast<Verb>(target), std::memory_order_release);
-  return reinterpret_cast<Verb>(target);
 }
 
-Verb target_of(Symbol symbol) {
-  const Verb known = targets[static_cast<std::size_t>(symbol)].load(std::memory_order_acquire);
-  return known != nullptr ? known : resolve(static_cast<std::size_t>(symbol));
+struct Target {
+  void* function;
+  const char* copy;  // set only when the caller decided
+};
+
+// `caller` is null for a call that is known to be meant for libibverbs.so.1.
+[[gnu::noinline]] Target route(std::size_t symbol, const void* caller, Word first) {
+  const Listed* device = listed_device(kSymbols[symbol].takes, first);
+  if (device != nullptr && device->by_copy) return {device->verbs[symbol]};
+  if (device != nullptr && have_targets) return {targets[symbol]};
+  Target target{};
+  with_loader([&](bool has_memory) {
+    if (device == nullptr && caller != nullptr) target.copy = copy_called_from(caller);
+    if (target.copy == nullptr && has_memory) find_targets();
+    target.function = target.copy != nullptr ? defined_in(target.copy, symbol)
+                      : have_targets         ? targets[symbol].load()
+                                             : defined_in(kSystemLibrary, symbol);
+  });
+  return target;
+}
+
+template <Symbol kSymbol>
+[[gnu::always_inline]] inline Word call(const void* caller, Word a, Word b, Word c, Word d, Word e, Word f) {
+  constexpr auto kIndex = static_cast<std::size_t>(kSymbol);
+  constexpr SymbolRow kRow = kSymbols[kIndex];
+  const bool known = kRow.takes != Takes::nothing && have_targets && !copies_in_use;
+  const Target target = known ? Target{targets[kIndex]} : route(kIndex, caller, a);
+  // A weak reference finds the stub even where libibverbs has no such call.
+  if (target.function == nullptr) {
+    errno = EOPNOTSUPP;
+    return static_cast<Word>(kRow.when_missing);
+  }
+  const auto verb = reinterpret_cast<Verb>(target.function);
+  if constexpr (kSymbol != Symbol::get_device_list) return verb(a, b, c, d, e, f);
+  const Word list = verb(a, b, c, d, e, f);
+  if (list != 0)
+    with_loader([&](bool) { note_listed(reinterpret_cast<const void* const*>(list), target.copy); });
+  return list;
+}
+
+template <Symbol kSymbol>
+Word call_system(Word a, Word b, Word c, Word d, Word e, Word f) {
+  return call<kSymbol>(nullptr, a, b, c, d, e, f);
 }
 
 }  // namespace
 
-#define RDMASHIM_EXPORT(verb, version)                                                                  \
+#define RDMASHIM_EXPORT(verb, version, ...)                                                             \
   extern "C"                                                                                            \
       [[gnu::visibility("default")]] Word stub_##verb(Word a, Word b, Word c, Word d, Word e, Word f) { \
-    return target_of(Symbol::verb)(a, b, c, d, e, f);                                                   \
+    return call<Symbol::verb>(__builtin_return_address(0), a, b, c, d, e, f);                           \
   }                                                                                                     \
   asm(".symver stub_" #verb ", ibv_" #verb "@@IBVERBS_" version);
 RDMASHIM_INTERPOSED(RDMASHIM_EXPORT)
 #undef RDMASHIM_EXPORT
 
 void* exported(std::size_t symbol) {
-#define RDMASHIM_ADDRESS(verb, version) stub_##verb,
+#define RDMASHIM_ADDRESS(verb, ...) stub_##verb,
   static constexpr Verb kStubs[] = {RDMASHIM_INTERPOSED(RDMASHIM_ADDRESS)};
 #undef RDMASHIM_ADDRESS
   return reinterpret_cast<void*>(kStubs[symbol]);
 }
 
-void* native(std::size_t symbol) { return defined_in("libibverbs.so.1", symbol); }
+// A device tells its library by itself, so those verbs keep the one address that the program can compare.
+void* exported_for_system(std::size_t symbol) {
+#define RDMASHIM_ADDRESS(verb, version, takes, ...) \
+  Takes::takes < Takes::device ? call_system<Symbol::verb> : stub_##verb,
+  static constexpr Verb kStubs[] = {RDMASHIM_INTERPOSED(RDMASHIM_ADDRESS)};
+#undef RDMASHIM_ADDRESS
+  return reinterpret_cast<void*>(kStubs[symbol]);
+}
 
 }  // namespace rdmashim::preload

@@ -7,10 +7,6 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include <atomic>
-
-#include <iterator>
-
 #include "shim/preload/interposer/interposer.hpp"
 
 namespace rdmashim::preload {
@@ -55,9 +51,46 @@ void* find_in(const link_map& object, const char* name) {
   return nullptr;
 }
 
-// What RTLD_NEXT would give, which cannot be asked for without the very function that is wanted.
+Dlsym real_dlsym() {
+  static std::atomic<void*> known;
+  return reinterpret_cast<Dlsym>(next_definition(known, "dlsym"));
+}
+
+constexpr std::size_t kNotInterposed = kSymbolCount;
+
+std::size_t index_of(const char* name) {
+  std::size_t symbol = 0;
+  while (symbol < kNotInterposed && !same(name, kSymbols[symbol].name)) ++symbol;
+  return symbol;
+}
+
+// Neither shows a call that libibverbs lacks, nor hides one that is not its current version.
+[[gnu::noinline]] void* look_up(void* handle, std::size_t symbol, const char* version, const void* caller) {
+  const char* name = kSymbols[symbol].name;
+  const auto ask = [&](void* where) {
+    return version != nullptr ? real_dlvsym()(where, name, version) : real_dlsym()(where, name);
+  };
+  const void* in_system = defined_in(kSystemLibrary, symbol);
+  // Volatile, so that no look-up becomes a tail call: here "next" must mean after this library.
+  void* volatile found = ask(handle);
+  if (found == exported(symbol)) {
+    const char* copy = copy_bound_to(handle == RTLD_DEFAULT ? caller : nullptr);
+    found = copy != nullptr ? defined_in(copy, symbol) : in_system != nullptr ? exported(symbol) : nullptr;
+    dlerror();
+    if (found == nullptr) found = ask(RTLD_NEXT);
+  }
+  if (found == nullptr) return nullptr;
+  if (found == in_system || found == exported(symbol)) return exported_for_system(symbol);
+  // The program calls it directly, but the copy's own calls and its providers' still come to the stubs.
+  copies_in_use = true;
+  return found;
+}
+
+}  // namespace
+
 void* next_definition(std::atomic<void*>& known, const char* name) {
   void* found = known.load(std::memory_order_relaxed);
+  if (found != nullptr) return found;
   bool past_this_library = false;
   for (const link_map* object = _r_debug.r_map; object != nullptr && found == nullptr;
        object = object->l_next) {
@@ -68,33 +101,13 @@ void* next_definition(std::atomic<void*>& known, const char* name) {
   return found;
 }
 
-Dlsym real_dlsym() {
-  static std::atomic<void*> known;
-  return reinterpret_cast<Dlsym>(next_definition(known, "dlsym"));
+void* defined_in(const char* file, const char* name, const char* version) {
+  void* library = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return nullptr;
+  void* function = real_dlvsym()(library, name, version);
+  dlclose(library);
+  return function;
 }
-
-constexpr std::size_t kNotInterposed = std::size(kSymbols);
-
-std::size_t index_of(const char* name) {
-  std::size_t symbol = 0;
-  while (symbol < kNotInterposed && !same(name, kSymbols[symbol].name)) ++symbol;
-  return symbol;
-}
-
-// Neither shows a call that libibverbs lacks, nor hides one that is not its current version.
-[[gnu::noinline]] void* look_up(void* handle, std::size_t symbol, const char* version) {
-  const char* name = kSymbols[symbol].name;
-  const auto ask = [&](void* where) {
-    return version != nullptr ? real_dlvsym()(where, name, version) : real_dlsym()(where, name);
-  };
-  const void* in_library = native(symbol);
-  // Volatile, so that neither look-up becomes a tail call: here "next" must mean after this library.
-  void* volatile found = ask(handle);
-  if (found == exported(symbol) && in_library == nullptr) found = ask(RTLD_NEXT);
-  return found != nullptr && found == in_library ? exported(symbol) : found;
-}
-
-}  // namespace
 
 Dlvsym real_dlvsym() {
   static std::atomic<void*> known;
@@ -109,13 +122,15 @@ extern "C" {
 
 [[gnu::visibility("default")]] void* dlsym(void* __restrict handle, const char* __restrict name) noexcept {
   const std::size_t symbol = handle == RTLD_NEXT ? kNotInterposed : index_of(name);
-  return symbol == kNotInterposed ? real_dlsym()(handle, name) : look_up(handle, symbol, nullptr);
+  return symbol == kNotInterposed ? real_dlsym()(handle, name)
+                                  : look_up(handle, symbol, nullptr, __builtin_return_address(0));
 }
 
 [[gnu::visibility("default")]] void* dlvsym(void* __restrict handle, const char* __restrict name,
                                             const char* __restrict version) noexcept {
   const std::size_t symbol = handle == RTLD_NEXT ? kNotInterposed : index_of(name);
-  return symbol == kNotInterposed ? real_dlvsym()(handle, name, version) : look_up(handle, symbol, version);
+  return symbol == kNotInterposed ? real_dlvsym()(handle, name, version)
+                                  : look_up(handle, symbol, version, __builtin_return_address(0));
 }
 
 // How rdmashim's own code reaches the true libibverbs, and learns that the preload is in the process.
