@@ -1,7 +1,5 @@
 #include "shim/entry.hpp"
 
-#include <cxxabi.h>
-
 #include <exception>
 
 namespace rdmashim {
@@ -31,9 +29,9 @@ rdmashim_status publish_null(Device* device, const char* argument) {
 }
 
 rdmashim_status publish_exception() {
+  // What is not a C++ exception is pthread_exit() or a cancellation, and must go on.
+  if (!std::current_exception()) throw;
   try {
-    throw;
-  } catch (const abi::__forced_unwind&) {
     throw;
   } catch (const std::bad_alloc&) {
     return set_out_of_memory();

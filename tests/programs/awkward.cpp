@@ -132,11 +132,14 @@ void exit_at_random() {
       const itimerval once{.it_value = {.tv_usec = 5000 + 211L * round}};
       setitimer(ITIMER_PROF, &once, nullptr);
       ibv_xrcd_init_attr domain{};
+      std::array<ibv_sge, 64> too_many{};
+      ibv_recv_wr receive{.sg_list = too_many.data(), .num_sge = too_many.size()};
+      ibv_recv_wr* bad = nullptr;
       while (true) {
         if (round % 2 == 0) {
           ibv_open_xrcd(stage.context, &domain);
         } else {
-          stage.post(IBV_WR_SEND, 64);
+          ibv_post_recv(stage.qp, &receive, &bad);
         }
       }
     });
