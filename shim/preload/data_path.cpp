@@ -62,6 +62,7 @@ bool wrap(Signature*& slot) {
 
 template <class Hook, auto kSlot, class Queue, class... Args>
 int through_record(Queue* queue, Args... args) {
+  // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): only an attached context has this hook.
   return Hook::call(attached(queue->context)->overflow.*kSlot, queue, args...);
 }
 
@@ -86,9 +87,9 @@ void tell(const ibv_context* context, const PostAttempt& attempt, Explain explai
   if (!may_enter()) return;
   thread_local constinit std::pair<PostAttempt, Repeats*> full;
   if (attempt.repeats(full.first) && *full.second != 0) return static_cast<void>(++*full.second);
-  const InUse record(context);
-  if (!record) return;
   aside([&] {
+    const InUse record(context);
+    if (!record) return;
     const Error error = explain(*record).on(record->device.name());
     Repeats* repeats = report_from_data_path(error);
     if (repeats != nullptr && error.reason == "queue_full") full = {attempt, repeats};

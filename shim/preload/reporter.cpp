@@ -60,9 +60,11 @@ constinit std::array<std::atomic<bool>, Reason::kCount> counted_by_hooks{};
 
 std::unique_ptr<Seen> prepare(const Error& error, const std::string& identity) {
   const std::string line = to_json_line(error, "", 0);
-  return std::unique_ptr<Seen>(new Seen{
-      identity, printable(text(" times in all: {} on {} [{}]", error.call, error.device, error.reason->id)),
-      line.substr(line.find(',', line.find("\"pid\"")))});
+  auto seen = std::make_unique<Seen>();
+  seen->identity = identity;
+  seen->summary = printable(text(" times in all: {} on {} [{}]", error.call, error.device, error.reason->id));
+  seen->json_fields = line.substr(line.find(',', line.find("\"pid\"")));
+  return seen;
 }
 
 Repeats& repeats_of(const Error& error) {
