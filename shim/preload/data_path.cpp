@@ -86,7 +86,8 @@ template <class Explain>
 void tell(const ibv_context* context, const PostAttempt& attempt, Explain explain) {
   if (!may_enter()) return;
   thread_local constinit std::pair<PostAttempt, Repeats*> full;
-  if (attempt.repeats(full.first) && *full.second != 0) return static_cast<void>(++*full.second);
+  Repeats* const counted = attempt.repeats(full.first) ? full.second : nullptr;
+  if (counted != nullptr && *counted != 0) return static_cast<void>(++*counted);
   aside([&] {
     const InUse record(context);
     if (!record) return;
