@@ -4,6 +4,7 @@
 #include <rdma/rdma_cma.h>
 
 #include "compat/native_call.hpp"
+#include "compat/once.hpp"
 
 namespace rdmashim {
 
@@ -33,8 +34,8 @@ struct Rdmacm {
 
 inline Result<const Rdmacm*> load_rdmacm() {
   RDMASHIM_TRY(library, load_library("librdmacm.so.1", "rdmacm_missing"));
-  static const Rdmacm table{library};
-  return &table;
+  static constinit Once<Rdmacm> loaded;
+  return &loaded.get([&] { return Rdmacm{library}; });
 }
 
 }  // namespace rdmashim

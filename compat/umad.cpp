@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "compat/native_call.hpp"
+#include "compat/once.hpp"
 
 namespace rdmashim {
 
@@ -45,7 +46,8 @@ bool all_exported(const Calls&... calls) {
 
 Result<const Umad*> load_umad() {
   RDMASHIM_TRY(library, load_library("libibumad.so.3", "umad_library_missing"));
-  static const Umad table{library};
+  static constinit Once<Umad> loaded;
+  const Umad& table = loaded.get([&] { return Umad{library}; });
   dlerror();  // A look-up of umad_register2 may have left a message that is not the application's.
   if (!all_exported(table.init, table.open_port, table.close_port, table.size, table.register1,
                     table.register_oui, table.unregister, table.send, table.poll, table.recv)) {

@@ -127,10 +127,9 @@ std::string findings_to_json(const Report& report, bool indented) {
       .done(indented);
 }
 
-std::string to_json_line(const Error& error, std::string_view fallback, std::uint64_t count) {
+std::string to_json_line(const Error& error, std::string_view fallback) {
   JsonWriter json;
   json.open_object().add("time", std::time(nullptr)).add("pid", getpid()).add_text("fallback", fallback);
-  if (count != 0) json.add("count", count);
   return add_error(json, error).close_object().done(false);
 }
 

@@ -22,6 +22,6 @@ JsonWriter& add_verdicts(JsonWriter& json, const std::vector<Finding>& findings,
                          const std::vector<FeatureVerdict>& features);
 
 // One line of a log file. `fallback` is empty for a call that failed.
-std::string to_json_line(const Error& error, std::string_view fallback, std::uint64_t count);
+std::string to_json_line(const Error& error, std::string_view fallback);
 
 }  // namespace rdmashim

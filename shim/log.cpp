@@ -85,7 +85,7 @@ LogTargets LogTargets::from_environment_or_none() {
 }
 
 void LogTargets::to_file(const Error& error, std::string_view fallback) const {
-  if (!path.empty()) to_file(to_json_line(error, fallback, 0), "");
+  if (!path.empty()) to_file(to_json_line(error, fallback), "");
 }
 
 void LogTargets::to_file(std::string_view start, std::string_view rest) const {

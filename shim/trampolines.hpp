@@ -18,12 +18,18 @@ class Trampolines<Hook, R(Args...)> {
  public:
   using Function = R (*)(Args...);
 
+  static bool is_copy(Function function) {
+    constexpr auto kCopies = copies(std::make_index_sequence<kCount>());
+    return std::ranges::find(kCopies, function) != kCopies.end();
+  }
+
   // Does nothing to a slot that is null or wrapped already. False when every copy is in use.
   static bool wrap(Function& slot) {
     constexpr auto kCopies = copies(std::make_index_sequence<kCount>());
     const Function original = std::atomic_ref(slot).load();
-    if (original == nullptr || std::ranges::find(kCopies, original) != kCopies.end()) return true;
+    if (original == nullptr || is_copy(original)) return true;
     for (std::size_t i = 0; i < kCount; ++i) {
+      // A place is written only once, since other threads may be calling through it.
       Function kept = std::atomic_ref(originals_[i]).load();
       const bool claimed =
           kept == nullptr && std::atomic_ref(originals_[i]).compare_exchange_strong(kept, original);

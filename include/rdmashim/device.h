@@ -20,7 +20,8 @@ typedef struct rdmashim_log_entry {
 } rdmashim_log_entry;
 
 /* Told of each failed call, except a full or paced queue, and of the first use of each fallback. It runs in
- * the calling thread, with no lock held. The entry lasts until it returns. */
+ * the calling thread, with no lock held. The entry lasts until it returns. It should not throw: the call
+ * would then fail with internal_error, or with out_of_resources for std::bad_alloc. */
 typedef void (*rdmashim_log_fn)(void* context, const rdmashim_log_entry* entry);
 
 /* Lists are names separated by commas or spaces; a misspelt one is an error. NULL is the empty list. */

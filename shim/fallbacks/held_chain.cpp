@@ -6,6 +6,7 @@
 
 #include "compat/stand_in.hpp"
 #include "shim/inside.hpp"
+#include "shim/preload/services.hpp"
 #include "shim/trampolines.hpp"
 
 namespace rdmashim {
@@ -21,7 +22,7 @@ struct KeepOrder {
   static int call(PostSend post, ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
     if (holding_count.load(std::memory_order_acquire) == 0 || posts_held_wrs ||
         std::ranges::none_of(holding_qps, [&](const auto& holding) { return holding == real(qp); })) {
-      return post(qp, chain, bad);
+      return post(real(qp), chain, bad);
     }
     *bad = chain;
     return ENOMEM;
@@ -29,6 +30,10 @@ struct KeepOrder {
 };
 
 }  // namespace
+
+bool is_order_hook(PostSend function) {
+  return Trampolines<KeepOrder, std::remove_pointer_t<PostSend>>::is_copy(function);
+}
 
 struct HeldChain::Rest {
   // False when there is no room to note the QP.
@@ -87,7 +92,9 @@ void HeldChain::hold(PostSend post, ibv_qp* qp, ibv_send_wr* rest) noexcept {
   bool started = false;
   try {
     rest_.reset(new Rest{post, qp, rest});
-    if (rest_->block_others()) {
+    // A seccomp filter may kill a process that starts a thread.
+    const bool sandboxed = under_preload() && rdmashim_preload_is_sandboxed();
+    if (!sandboxed && rest_->block_others()) {
       std::thread([shared = rest_] { shared->push_all(); }).detach();
       started = true;
     }

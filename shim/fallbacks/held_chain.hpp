@@ -11,6 +11,9 @@
 
 namespace rdmashim {
 
+// Whether the function is the hook that keeps that order. It takes a stand-in too.
+bool is_order_hook(PostSend function);
+
 // The owner makes one call at a time.
 class HeldChain {
  public:

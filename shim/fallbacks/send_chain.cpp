@@ -4,7 +4,7 @@
 
 namespace rdmashim {
 
-bool note_hidden_refusal(Device& device) {
+void note_hidden_refusal(Device& device) {
   const auto cause = [] {
     const Verdict seen =
         ignored(Layer::provider, "ibv_post_send returned 0 for a chain that it posted only in part");
@@ -13,7 +13,6 @@ bool note_hidden_refusal(Device& device) {
   const int left = errno;
   entry(&device, {}, [&] { return device.fall_back_or_warn("send_chain.check", cause), Result<>(); });
   errno = left;
-  return !device.policy().forbids("send_chain.check");
 }
 
 }  // namespace rdmashim

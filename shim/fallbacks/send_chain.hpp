@@ -29,7 +29,7 @@ inline int post_checked(PostSend post, ibv_qp* qp, ibv_send_wr* chain, ibv_send_
   return code == 0 && *bad != nullptr ? post_refused_again(post, qp, bad) : code;
 }
 
-// Records the fallback, now that the fault has been seen. False when the policy forbids it.
-bool note_hidden_refusal(Device& device);
+// Records the fallback, now that the fault has been seen; or warns, if the policy forbids it.
+void note_hidden_refusal(Device& device);
 
 }  // namespace rdmashim

@@ -113,7 +113,9 @@ void attach(ibv_context* context) {
   Registry::Node& node = registry.claim(context);
   discard(node.record.exchange(made->release()));
   hook_control_slots(record);
-  if (record.watches_data_path) hook_data_path(*context);
+  if (!record.watches_data_path) return;
+  if (identify_driver(*context).suspects(kHiddenRefusal)) hook_hidden_refusals(*context);
+  hook_data_path(*context);
 }
 
 void detach(ibv_context* context) {

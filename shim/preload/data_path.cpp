@@ -1,7 +1,5 @@
 #include "shim/preload/data_path.hpp"
 
-#include <algorithm>
-#include <array>
 #include <atomic>
 
 #include "shim/explain/completion.hpp"
@@ -9,56 +7,10 @@
 #include "shim/explain/queues.hpp"
 #include "shim/preload/adapter.hpp"
 #include "shim/preload/reporter.hpp"
+#include "shim/trampolines.hpp"
 
 namespace rdmashim::preload {
 namespace {
-
-// Nothing in a context has room for a pointer of ours, so each provider function gets a copy of the hook that
-// knows where it is kept. `Hook::call` takes that place and then the function's own arguments.
-template <class Hook, class Signature>
-class Trampolines;
-
-template <class Hook, class R, class... Args>
-class Trampolines<Hook, R(Args...)> {
- public:
-  using Function = R (*)(Args...);
-
-  // Returns false, and leaves the slot alone, when every copy is taken by another function.
-  static bool wrap(Function& slot) {
-    constexpr auto kCopies = copies(std::make_index_sequence<kCount>());
-    const Function given = std::atomic_ref(slot);
-    if (given == nullptr || std::ranges::find(kCopies, given) != kCopies.end()) return true;
-    for (std::size_t index = 0; index < kCount; ++index) {
-      // A place is written only once, since other threads may be calling through it.
-      const std::atomic_ref place(originals_[index]);
-      Function kept = place;
-      if (kept == nullptr && place.compare_exchange_strong(kept, given)) kept = given;
-      if (kept != given) continue;
-      std::atomic_ref(slot).store(kCopies[index]);
-      return true;
-    }
-    return false;
-  }
-
- private:
-  static constexpr std::size_t kCount = 32;
-
-  template <std::size_t kIndex>
-  static R copy(Args... args) {
-    return Hook::call(originals_[kIndex], args...);
-  }
-  template <std::size_t... kIndexes>
-  static constexpr std::array<Function, kCount> copies(std::index_sequence<kIndexes...>) {
-    return {copy<kIndexes>...};
-  }
-
-  static inline std::array<Function, kCount> originals_{};
-};
-
-template <class Hook, class Signature>
-bool wrap(Signature*& slot) {
-  return Trampolines<Hook, Signature>::wrap(slot);
-}
 
 template <class Hook, auto kSlot, class Queue, class... Args>
 int through_record(Queue* queue, Args... args) {
@@ -69,11 +21,11 @@ int through_record(Queue* queue, Args... args) {
 // A context's slot must never be left unhooked, or a stand-in would reach the provider. With no trampoline
 // left, the hook looks the function up on each call.
 template <class Hook, auto kSlot>
-void wrap_slot(ibv_context& context) {
+void hook_slot(ibv_context& context) {
   auto& slot = context.ops.*kSlot;
   const std::remove_reference_t<decltype(slot)> slower = through_record<Hook, kSlot>;
   auto given = std::atomic_ref(slot).load();
-  if (given == slower || wrap<Hook>(slot)) return;
+  if (given == slower || wrap_slot<Hook>(slot)) return;
   // If another tool has since put its own function in front of the hook, that one still leads to it.
   decltype(given) kept = nullptr;
   if (std::atomic_ref(attached(&context)->overflow.*kSlot).compare_exchange_strong(kept, given) ||
@@ -133,16 +85,15 @@ SendQueue send_queue_of(Attached& record, ibv_qp* qp) {
 [[gnu::cold, gnu::noinline]] int failed(rdmashim_wr_ops* ops, int code) {
   const bool emulated = is_stand_in(&ops->base);
   const BatchFault& fault = EmulatedSq::last_fault();
-  // What the provider refused has been told by the hook on ibv_post_send.
-  const bool by_provider = emulated && fault.kind == BatchFault::Kind::provider;
-  if (by_provider && fault.index == 0) return code;
-  tell(ops->base.context, {emulated ? nullptr : ops, qps_made, code}, [&](Attached& record) {
+  const bool by_provider = !emulated || fault.kind == BatchFault::Kind::provider;
+  const bool cut_short = emulated && by_provider && fault.index != 0;
+  tell(ops->base.context, {by_provider && !cut_short ? ops : nullptr, qps_made, code}, [&](Attached& record) {
     const Refusal refusal = refusal_of("ibv_wr_complete", code);
     return emulated ? explain_emulated_batch(record.device, *real(&ops->base), fault, refusal)
                     : explain_native_batch(record.device, send_queue_of(record, &ops->base), refusal);
   });
-  // Programs answer ENOMEM by posting the batch again, which would repeat the requests that were taken.
-  return by_provider ? EIO : code;
+  // Programs answer some codes by posting the batch again, which would repeat the requests that were taken.
+  return cut_short ? EIO : code;
 }
 
 // That one reads a thread-local variable. An emulated batch has written to it already.
@@ -193,6 +144,23 @@ struct Post {
   }
 };
 
+[[gnu::cold, gnu::noinline]] int refusal_was_hidden(PostSend post, ibv_qp* qp, ibv_send_wr** bad) {
+  aside([&] {
+    if (const InUse record(qp->context); record) note_hidden_refusal(record->device);
+  });
+  return attached(qp->context)->device.policy().forbids("send_chain.check")
+             ? 0
+             : post_refused_again(post, qp, bad);
+}
+
+struct CheckChain {
+  static int call(PostSend post, ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
+    *bad = nullptr;
+    const int code = post(qp, chain, bad);
+    return code != 0 || *bad == nullptr ? code : refusal_was_hidden(post, qp, bad);
+  }
+};
+
 struct Poll {
   template <class Function>
   [[gnu::always_inline]] static int call(Function& poll, ibv_cq* given, int capacity, ibv_wc* completions) {
@@ -237,26 +205,30 @@ struct Step {
 }  // namespace
 
 void hook_data_path(ibv_context& context) {
-  wrap_slot<Post, &ibv_context_ops::post_send>(context);
-  wrap_slot<Post, &ibv_context_ops::post_recv>(context);
-  wrap_slot<Post, &ibv_context_ops::post_srq_recv>(context);
-  wrap_slot<Poll, &ibv_context_ops::poll_cq>(context);
+  // Otherwise the two hooks would wrap each other again and again.
+  if (!is_order_hook(std::atomic_ref(context.ops.post_send)))
+    hook_slot<Post, &ibv_context_ops::post_send>(context);
+  hook_slot<Post, &ibv_context_ops::post_recv>(context);
+  hook_slot<Post, &ibv_context_ops::post_srq_recv>(context);
+  hook_slot<Poll, &ibv_context_ops::poll_cq>(context);
 }
 
-void hook_notification(ibv_context& context) { wrap_slot<Notify, &ibv_context_ops::req_notify_cq>(context); }
+void hook_hidden_refusals(ibv_context& context) { wrap_slot<CheckChain>(context.ops.post_send); }
+
+void hook_notification(ibv_context& context) { hook_slot<Notify, &ibv_context_ops::req_notify_cq>(context); }
 
 // The hooks on a provider's own QP or CQ only explain, so one that finds no trampoline loses only that.
 void hook_batches(rdmashim_wr_ops& qp) {
   if (is_stand_in(&qp.base)) {
-    wrap<CompleteEmulated>(qp.complete);
+    wrap_slot<CompleteEmulated>(qp.complete);
   } else {
-    wrap<Complete>(qp.complete);
+    wrap_slot<Complete>(qp.complete);
   }
 }
 
 void hook_polling(ibv_cq_ex& cq) {
-  wrap<Step>(cq.start_poll);
-  wrap<Step>(cq.next_poll);
+  wrap_slot<Step>(cq.start_poll);
+  wrap_slot<Step>(cq.next_poll);
 }
 
 }  // namespace rdmashim::preload

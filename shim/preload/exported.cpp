@@ -207,8 +207,10 @@ ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attr) {
 // The library's own looks at a private flag behind the object.
 ibv_qp_ex* qp_to_qp_ex(ibv_qp* qp) {
   auto* emulation = emulation_of<EmulatedSq>(real(qp));
-  return emulation != nullptr ? reinterpret_cast<ibv_qp_ex*>(emulation->face())
-                              : verbs().qp_to_qp_ex.raw()(real(qp));
+  // The library keeps one for a QP of its own too, which is not for plain verbs.
+  return emulation != nullptr && is_stand_in(&emulation->face()->base)
+             ? reinterpret_cast<ibv_qp_ex*>(emulation->face())
+             : verbs().qp_to_qp_ex.raw()(real(qp));
 }
 
 // Programs read the state from the object, so a stand-in's copy must follow it.
@@ -232,7 +234,11 @@ int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* created)
   return 0;
 }
 
-int destroy_qp(ibv_qp* qp) { return destroy_queue(verbs().destroy_qp, rdmashim_destroy_qp, real(qp)); }
+int destroy_qp(ibv_qp* qp) {
+  // Also where the shim may not be entered.
+  if (auto* emulation = emulation_of<EmulatedSq>(real(qp))) emulation->discard_posted();
+  return destroy_queue(verbs().destroy_qp, rdmashim_destroy_qp, real(qp));
+}
 
 int attach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t lid) {
   return forward(verbs().attach_mcast, rdmashim_attach_mcast, qp, gid, lid);

@@ -59,7 +59,7 @@ constinit std::atomic<Seen*> first_seen = nullptr;
 constinit std::array<std::atomic<bool>, Reason::kCount> counted_by_hooks{};
 
 std::unique_ptr<Seen> prepare(const Error& error, const std::string& identity) {
-  const std::string line = to_json_line(error, "", 0);
+  const std::string line = to_json_line(error, "");
   auto seen = std::make_unique<Seen>();
   seen->identity = identity;
   seen->summary = printable(text(" times in all: {} on {} [{}]", error.call, error.device, error.reason->id));

@@ -134,10 +134,9 @@ TEST(Run, ARefusedBatchIsExplainedOnceWhetherNativeOrEmulated) {
   }
 }
 
-TEST(Run, ABatchThatWasPartlyPostedIsNotOfferedForRetry) {
+TEST(Run, AnEmulatedBatchIsPostedWholeOrNotAtAll) {
   const Output shimmed = FakeHost(rxe_with(28)).run(under({}, scene("overflow")));
-  EXPECT_EQ(shimmed.out, "EIO\n");
-  EXPECT_THAT(shimmed.err, HasSubstr("batch_cut_short"));
+  EXPECT_EQ(shimmed.out, "300 posted, 300 completed\n") << shimmed.err;
 }
 
 TEST(Run, ForbiddingFallbacksShowsTheBareHost) {

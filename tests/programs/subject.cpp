@@ -107,13 +107,29 @@ void overflow(Stage& stage) {
   stage.create(IBV_QP_EX_WITH_RDMA_WRITE);
   ibv_qp_ex* qp = must(ibv_qp_to_qp_ex(stage.qp), "qp_ex");
   stage.connect();
-  int code = 0;
-  for (int round = 0; code == 0 && round < 1000; ++round) {
+  int posted = 0;
+  int completed = 0;
+  for (int idle = 0; completed < 300 && idle < 5000;) {
     ibv_wr_start(qp);
-    for (int request = 0; request < 3; ++request) ibv_wr_rdma_write(qp, stage.mr->rkey, stage.word(1).addr);
-    code = ibv_wr_complete(qp);
+    qp->wr_flags = IBV_SEND_SIGNALED;
+    for (int request = 0; request < 3 && posted < 300; ++request) {
+      qp->wr_id = posted + request;
+      ibv_wr_rdma_write(qp, stage.mr->rkey, stage.word(1).addr);
+    }
+    const int code = ibv_wr_complete(qp);
+    must(code == ENOMEM ? 0 : code, "batch");
+    const bool taken = code == 0 && posted < 300;
+    posted += taken ? 3 : 0;
+    ibv_wc done{};
+    if (taken) continue;
+    if (ibv_poll_cq(stage.cq, 1, &done) == 0) {
+      ++idle;
+      usleep(1000);
+    } else if (done.wr_id != static_cast<std::uint64_t>(completed++)) {
+      must(EPROTO, "order");
+    }
   }
-  std::printf("%s\n", code == EIO ? "EIO" : "another code");
+  std::printf("%d posted, %d completed\n", posted, completed);
 }
 
 // librdmacm passes on bits 21 to 24 from kernels that have them.

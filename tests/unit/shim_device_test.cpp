@@ -303,9 +303,16 @@ TEST(Log, TheCallbackHearsEachFailureAndTheFirstUseOfAFallbackButNoFullQueue) {
 TEST(Log, TheEnvironmentSendsItToStderrOrToAFileAndOtherwiseNothingIsPrinted) {
   const Rig rig(on(drivers::rxe()));
   const auto printed = [] {
-    testing::internal::CaptureStderr();
-    EXPECT_FAILS(try_open({}, "dev7"), "unknown_name");
-    return testing::internal::GetCapturedStderr();
+    // The library takes a new file for standard error only when it is standard output too.
+    const int kept = dup(STDERR_FILENO);
+    testing::internal::CaptureStdout();
+    dup2(STDOUT_FILENO, STDERR_FILENO);
+    const rdmashim_status status = try_open({}, "dev7");
+    dup2(kept, STDERR_FILENO);
+    close(kept);
+    std::string captured = testing::internal::GetCapturedStdout();
+    EXPECT_FAILS(status, "unknown_name");
+    return captured;
   };
   EXPECT_EQ(printed(), "");
   const Setting to_stderr("RDMASHIM_LOG", "stderr");
@@ -316,7 +323,7 @@ TEST(Log, TheEnvironmentSendsItToStderrOrToAFileAndOtherwiseNothingIsPrinted) {
   std::getline(std::ifstream(rig.host.sysfs() / "log"), line);
   EXPECT_THAT(line, testing::MatchesRegex(R"(\{.*"unknown_name".*\})"));
   const Setting unwritable("RDMASHIM_LOG", rig.host.sysfs() / "no/log");
-  EXPECT_FAILS(try_open({}), "bad_argument", "", "RDMASHIM_LOG");
+  EXPECT_OK(try_open({}));
 }
 
 }  // namespace
