@@ -5,6 +5,7 @@ project(rdmashim VERSION 0.1.0 LANGUAGES C CXX
 option(RDMASHIM_TESTS "Build the tests and benchmarks" OFF)
 option(RDMASHIM_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(RDMASHIM_WERROR "Treat warnings as errors" OFF)
+option(RDMASHIM_UNITY "Compile each target as one unit, which takes a third of the time" OFF)
 option(RDMASHIM_COVERAGE "Count the lines that run, for lcov" OFF)
 set(RDMASHIM_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
@@ -13,6 +14,7 @@ include(cmake/Toolchain.cmake)
 
 add_subdirectory(compat)
 add_subdirectory(probes)
+add_subdirectory(report)
 add_subdirectory(shim)
 add_subdirectory(cli)
 include(cmake/Install.cmake)

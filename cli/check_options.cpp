@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "probes/profile.hpp"
+#include "report/gate/profile.hpp"
 
 namespace rdmashim::cli {
 namespace {
@@ -34,8 +34,8 @@ Result<Requirements> CheckOptions::read() const {
   if (!profile_.starts_with('\0')) RDMASHIM_CHECK(add_profile(requirements, profile_));
   RDMASHIM_CHECK(add_words(requirements, required_, false));
   RDMASHIM_CHECK(add_words(requirements, preferred_, true));
-  RDMASHIM_CHECK(requirements.allow(join(allowed_)));
-  RDMASHIM_CHECK(requirements.forbid(join(forbidden_)));
+  RDMASHIM_CHECK(requirements.fallbacks.allow(join(allowed_)));
+  RDMASHIM_CHECK(requirements.fallbacks.forbid(join(forbidden_)));
   return requirements;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command.hpp"
-#include "probes/assessment.hpp"
+#include "report/gate/assessment.hpp"
 
 namespace rdmashim::cli {
 

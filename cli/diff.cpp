@@ -4,7 +4,7 @@
 #include "cli/command.hpp"
 #include "cli/format_diff.hpp"
 #include "cli/output.hpp"
-#include "probes/report_reader.hpp"
+#include "report/reader.hpp"
 
 namespace rdmashim::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include "cli/command.hpp"
 #include "cli/format_table.hpp"
 #include "cli/output.hpp"
-#include "probes/report_json.hpp"
-#include "probes/report_lookup.hpp"
+#include "report/lookup.hpp"
+#include "report/writer.hpp"
 
 namespace rdmashim::cli {
 namespace {

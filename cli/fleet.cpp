@@ -1,5 +1,5 @@
 // rdmashim fleet
-#include "probes/fleet.hpp"
+#include "report/fleet/fleet.hpp"
 
 #include <unistd.h>
 
@@ -10,9 +10,9 @@
 #include "cli/format_fleet.hpp"
 #include "cli/output.hpp"
 #include "cli/progress.hpp"
-#include "probes/fleet_common.hpp"
-#include "probes/report_json.hpp"
-#include "probes/report_stream.hpp"
+#include "report/fleet/common.hpp"
+#include "report/stream.hpp"
+#include "report/writer.hpp"
 
 namespace rdmashim::cli {
 namespace {

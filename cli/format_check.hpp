@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/page.hpp"
-#include "probes/assessment.hpp"
-#include "probes/json_writer.hpp"
+#include "report/gate/assessment.hpp"
+#include "report/json_writer.hpp"
 
 namespace rdmashim::cli {
 

@@ -1,6 +1,6 @@
 #include "cli/format_diff.hpp"
 
-#include "probes/json_writer.hpp"
+#include "report/json_writer.hpp"
 
 namespace rdmashim::cli {
 namespace {

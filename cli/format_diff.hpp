@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/page.hpp"
-#include "probes/difference.hpp"
+#include "report/fleet/difference.hpp"
 
 namespace rdmashim::cli {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/page.hpp"
-#include "probes/fleet_summary.hpp"
+#include "report/fleet/summary.hpp"
 
 namespace rdmashim::cli {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "probes/conditions.hpp"
-#include "probes/report_lookup.hpp"
+#include "report/gate/conditions.hpp"
+#include "report/lookup.hpp"
 
 namespace rdmashim::cli {
 namespace {
@@ -41,7 +41,7 @@ std::vector<std::string_view> supported_ids(const DeviceReport* device) {
   for (const ConditionRow& condition : conditions::kRows) {
     if (condition.find(*device).state == State::supported) ids.push_back(condition.id);
   }
-  for (const auto& [id, verdict] : device->features) {
+  for (const auto& [id, verdict, others] : device->features) {
     if (verdict.state == State::supported && is_plain_id(id)) ids.push_back(id);
   }
   return ids;

@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "probes/conditions.hpp"
-#include "probes/json_writer.hpp"
-#include "probes/report_lookup.hpp"
+#include "report/gate/conditions.hpp"
+#include "report/json_writer.hpp"
+#include "report/lookup.hpp"
 
 namespace rdmashim::cli {
 namespace {
@@ -73,7 +73,7 @@ std::string device_metrics(const Report& report) {
     info.set({{"device", device.name}, {"driver", device.driver}, {"firmware", device.firmware}}, 1);
     for (const ConditionRow& condition : conditions::kRows)
       add_feature(condition.id, condition.find(device).state);
-    for (const auto& [id, verdict] : device.features) add_feature(id, verdict.state);
+    for (const auto& [id, verdict, others] : device.features) add_feature(id, verdict.state);
     for (const Limit& limit : device.limits) {
       if (const auto value = effective_value(limit))
         limits.set({{"device", device.name}, {"limit", limit.name}}, *value);

@@ -7,8 +7,8 @@
 #include "cli/format_table.hpp"
 #include "cli/output.hpp"
 #include "cli/report_source.hpp"
-#include "probes/report_json.hpp"
-#include "probes/report_lookup.hpp"
+#include "report/lookup.hpp"
+#include "report/writer.hpp"
 #include "shim/log.hpp"
 
 namespace rdmashim::cli {

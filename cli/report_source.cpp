@@ -1,8 +1,8 @@
 #include "cli/report_source.hpp"
 
 #include "cli/command.hpp"
-#include "probes/report_lookup.hpp"
-#include "probes/report_reader.hpp"
+#include "report/lookup.hpp"
+#include "report/reader.hpp"
 
 namespace rdmashim::cli {
 

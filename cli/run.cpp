@@ -7,12 +7,12 @@
 
 #include "cli/command.hpp"
 #include "cli/executable.hpp"
+#include "cli/poorer_host.hpp"
 #include "compat/files.hpp"
-#include "probes/report_lookup.hpp"
-#include "probes/report_reader.hpp"
+#include "report/lookup.hpp"
+#include "report/reader.hpp"
 #include "shim/log.hpp"
 #include "shim/policy.hpp"
-#include "shim/poorer_host.hpp"
 
 namespace rdmashim::cli {
 namespace {
@@ -67,7 +67,7 @@ Result<> set_policy(const RunArguments& arguments) {
   const std::string forbid = join(arguments.forbid, ",");
   const std::string without = join(arguments.without, ",");
   RDMASHIM_CHECK(Policy::read({.allow = allow.c_str(), .forbid = forbid.c_str(), .without = without.c_str()},
-                              Interface::preload));
+                              kUnmodifiedProgram));
   append("RDMASHIM_ALLOW", allow, ',');
   append("RDMASHIM_FORBID", forbid, ',');
   append("RDMASHIM_WITHOUT", without, ',');

@@ -15,8 +15,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-# Each target compiles as one unit, which takes a third of the time. So a name must be unique in its folder.
-set(CMAKE_UNITY_BUILD ON)
+# For a unity build, a name must be unique in its target.
+set(CMAKE_UNITY_BUILD ${RDMASHIM_UNITY})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 # Verbs structures are filled with designated initialisers, which leave the other fields zero on purpose.

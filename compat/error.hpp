@@ -108,6 +108,13 @@ Refusal refused_by_system(const char* call);
 // A misspelt name, with the nearest valid one; or with all of them, when they are few.
 Error unknown_name(std::string_view kind, std::string_view word, const std::vector<std::string_view>& valid);
 
+// The row of a table with that id, in any letter case. The error suggests the nearest name.
+template <class Key>
+Result<Key> find_named(std::string_view kind, std::string_view word) {
+  if (const auto key = Key::find(lower_case(word))) return *key;
+  return fail(unknown_name(kind, word, Key::ids()));
+}
+
 std::string_view name(ErrorClass error_class);
 std::string_view name(Domain domain);
 std::string errno_name(int code);

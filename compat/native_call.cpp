@@ -2,17 +2,7 @@
 
 #include "compat/verbs.hpp"
 
-// Null unless the preload is there to define it.
-extern "C" [[gnu::weak, gnu::visibility("default")]] void* rdmashim_preload_dlvsym(void*, const char*,
-                                                                                   const char*);
-
 namespace rdmashim {
-
-bool under_preload() { return rdmashim_preload_dlvsym != nullptr; }
-
-void* find_symbol(void* library, const char* name, const char* version) {
-  return under_preload() ? rdmashim_preload_dlvsym(library, name, version) : dlvsym(library, name, version);
-}
 
 Result<void*> load_library(const char* soname, Reason if_missing) {
   void* library = dlopen(soname, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);

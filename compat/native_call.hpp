@@ -3,24 +3,39 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <infiniband/verbs.h>
 
 #include <cerrno>
 #include <cstdlib>
 #include <type_traits>
 
 #include "compat/error.hpp"
-#include "compat/stand_in.hpp"
 
 namespace rdmashim {
 
 // Loads a library for good: providers register themselves with it, so it can never be unloaded.
 Result<void*> load_library(const char* soname, Reason if_missing);
 
-// Whether librdmashim-preload.so is in this process.
-bool under_preload();
+// How to reach libibverbs past a layer that intercepts it, and hands out objects of its own. That layer sets
+// this before the first call.
+struct Interception {
+  void* (*find_symbol)(void* library, const char* name, const char* version) = dlvsym;
+  ibv_qp* (*native_qp)(ibv_qp*) = nullptr;
+  ibv_cq* (*native_cq)(ibv_cq*) = nullptr;
+};
 
-// dlvsym, past the preload.
-void* find_symbol(void* library, const char* name, const char* version);
+inline constinit Interception interception;
+
+// The provider's own object. Any argument but a QP or a CQ is returned as it is.
+template <class Argument>
+Argument native_object(Argument argument) {
+  if constexpr (std::is_same_v<Argument, ibv_qp*>) {
+    if (interception.native_qp != nullptr) return interception.native_qp(argument);
+  } else if constexpr (std::is_same_v<Argument, ibv_cq*>) {
+    if (interception.native_cq != nullptr) return interception.native_cq(argument);
+  }
+  return argument;
+}
 
 // True for the placeholders that libibverbs puts in the slots that a provider leaves empty.
 bool is_stub(const void* function);
@@ -42,7 +57,8 @@ class NativeCall<R(Args...)> {
 
   // An exported symbol. The version must be exact: older versions are twins with other structure layouts.
   NativeCall(void* library, const char* name, const char* version)
-      : name_(name), function_(reinterpret_cast<Function>(find_symbol(library, name, version))) {}
+      : name_(name),
+        function_(reinterpret_cast<Function>(interception.find_symbol(library, name, version))) {}
 
   // A slot of a context. `if_null` is the layer to blame when there is nothing in it.
   NativeCall(const char* name, Function slot, Layer if_null, bool may_be_stub = true)
@@ -52,7 +68,7 @@ class NativeCall<R(Args...)> {
   Native<Value> operator()(Args... args) const {
     if (function_ == nullptr) return tl::unexpected(Refusal{name_, EOPNOTSUPP, if_null_});
     const int callers_errno = std::exchange(errno, 0);
-    const R returned = function_(real(args)...);
+    const R returned = function_(native_object(args)...);
     if (std::is_pointer_v<R> ? !returned : !!returned) [[unlikely]] {
       return tl::unexpected(refusal(returned));
     }

@@ -31,6 +31,9 @@ std::string join(const Range& words, std::string_view separator = ", ") {
 // The non-empty pieces between any of the separators.
 std::vector<std::string_view> split(std::string_view list, std::string_view separators);
 
+// The words of a list that a user has typed, with commas or spaces between them.
+inline std::vector<std::string_view> words_in(std::string_view list) { return split(list, ", \t\r\n"); }
+
 std::string lower_case(std::string_view word);
 
 // The number that `word` starts with: decimal, or hexadecimal after 0x.

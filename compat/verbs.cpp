@@ -119,11 +119,8 @@ Native<> query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attr
 }
 
 Native<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex* attr) {
-  if (under_preload() && attr->qp_type != IBV_QPT_XRC_RECV &&
-      (attr->comp_mask & IBV_QP_INIT_ATTR_IND_TABLE) == 0) {
-    attr->send_cq = real(attr->send_cq);
-    if (attr->qp_type != IBV_QPT_XRC_SEND) attr->recv_cq = real(attr->recv_cq);
-  }
+  if (has_send_cq(*attr)) attr->send_cq = native_object(attr->send_cq);
+  if (has_recv_cq(*attr)) attr->recv_cq = native_object(attr->recv_cq);
   if (attr->comp_mask != IBV_QP_INIT_ATTR_PD) return RDMASHIM_SLOT(context, create_qp_ex)(context, attr);
   return verbs().create_qp(attr->pd, reinterpret_cast<ibv_qp_init_attr*>(attr));
 }

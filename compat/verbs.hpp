@@ -11,66 +11,22 @@
 #include "compat/drivers.hpp"
 #include "compat/native_call.hpp"
 #include "compat/sysfs.hpp"
+#include "compat/verb_table.hpp"
 
 namespace rdmashim {
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define RDMASHIM_VERB(verb, version) \
-  NativeCall<decltype(ibv_##verb)> verb { library, "ibv_" #verb, "IBVERBS_" version }
+#define RDMASHIM_VERB(verb, version, unsupported) \
+  NativeCall<decltype(ibv_##verb)> verb{library, "ibv_" #verb, "IBVERBS_" version};
 // NOLINTEND(bugprone-macro-parentheses)
 
 struct Verbs {
   void* library;
 
-  RDMASHIM_VERB(get_device_list, "1.1");
-  RDMASHIM_VERB(free_device_list, "1.1");
-  RDMASHIM_VERB(open_device, "1.1");
-  RDMASHIM_VERB(import_device, "1.10");
-  RDMASHIM_VERB(close_device, "1.1");
-  RDMASHIM_VERB(query_device, "1.1");
-  RDMASHIM_VERB(query_port, "1.1");
-  RDMASHIM_VERB(query_gid, "1.1");
-  RDMASHIM_VERB(query_pkey, "1.1");
-  RDMASHIM_VERB(alloc_pd, "1.1");
-  RDMASHIM_VERB(dealloc_pd, "1.1");
-  RDMASHIM_VERB(reg_mr, "1.1");
-  RDMASHIM_VERB(reg_mr_iova, "1.7");
-  RDMASHIM_VERB(reg_mr_iova2, "1.8");
-  RDMASHIM_VERB(reg_dmabuf_mr, "1.12");
-  RDMASHIM_VERB(rereg_mr, "1.1");
-  RDMASHIM_VERB(dereg_mr, "1.1");
-  RDMASHIM_VERB(create_cq, "1.1");
-  RDMASHIM_VERB(resize_cq, "1.1");
-  RDMASHIM_VERB(destroy_cq, "1.1");
-  RDMASHIM_VERB(create_srq, "1.1");
-  RDMASHIM_VERB(modify_srq, "1.1");
-  RDMASHIM_VERB(query_srq, "1.1");
-  RDMASHIM_VERB(destroy_srq, "1.1");
-  RDMASHIM_VERB(create_qp, "1.1");
-  RDMASHIM_VERB(qp_to_qp_ex, "1.6");
-  RDMASHIM_VERB(modify_qp, "1.1");
-  RDMASHIM_VERB(query_qp, "1.1");
-  RDMASHIM_VERB(query_qp_data_in_order, "1.14");
-  RDMASHIM_VERB(destroy_qp, "1.1");
-  RDMASHIM_VERB(query_ece, "1.10");
-  RDMASHIM_VERB(set_ece, "1.10");
-  RDMASHIM_VERB(attach_mcast, "1.1");
-  RDMASHIM_VERB(detach_mcast, "1.1");
-  RDMASHIM_VERB(create_ah, "1.1");
-  RDMASHIM_VERB(create_ah_from_wc, "1.1");
-  RDMASHIM_VERB(destroy_ah, "1.1");
-  RDMASHIM_VERB(create_comp_channel, "1.0");
-  RDMASHIM_VERB(destroy_comp_channel, "1.0");
-  RDMASHIM_VERB(get_cq_event, "1.1");
-  RDMASHIM_VERB(ack_cq_events, "1.1");
-  RDMASHIM_VERB(get_async_event, "1.1");
-  RDMASHIM_VERB(ack_async_event, "1.1");
-  RDMASHIM_VERB(fork_init, "1.1");
-  RDMASHIM_VERB(is_fork_initialized, "1.13");
+  RDMASHIM_DISPATCHED_VERBS(RDMASHIM_VERB)
+  RDMASHIM_OTHER_VERBS(RDMASHIM_VERB)
   NativeCall<decltype(_ibv_query_gid_ex)> query_gid_ex{library, "_ibv_query_gid_ex", "IBVERBS_1.11"};
   NativeCall<decltype(_ibv_query_gid_table)> query_gid_table{library, "_ibv_query_gid_table", "IBVERBS_1.11"};
-  NativeCall<int(ibv_qp*, void*, void*)> qp_attach_comp_cntr{library, "ibv_qp_attach_comp_cntr",
-                                                             "IBVERBS_1.18"};
 };
 
 #undef RDMASHIM_VERB
@@ -167,6 +123,14 @@ std::vector<std::string> why_devices_are_hidden();
 // was answered, so that the extended fields are unknown.
 Native<bool> query_device(ibv_context* context, ibv_device_attr_ex* attr, std::size_t size);
 Native<> query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attr, std::size_t size);
+
+// An XRC receiver and an RSS QP have no CQs, and a request may leave anything in those members.
+inline bool has_send_cq(const ibv_qp_init_attr_ex& request) {
+  return request.qp_type != IBV_QPT_XRC_RECV && (request.comp_mask & IBV_QP_INIT_ATTR_IND_TABLE) == 0;
+}
+inline bool has_recv_cq(const ibv_qp_init_attr_ex& request) {
+  return has_send_cq(request) && request.qp_type != IBV_QPT_XRC_SEND;
+}
 
 // A request with nothing but a PD goes to the older call, which every provider has.
 Native<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex* attr);

@@ -15,4 +15,24 @@ std::vector<std::string_view> fallbacks_for(std::string_view feature) {
   return found;
 }
 
+Result<> FallbackChoice::allow(std::string_view list) {
+  for (const std::string_view word : words_in(list)) {
+    RDMASHIM_TRY(fallback, find_named<Fallback>("fallback", word));
+    allowed.set(fallback.index());
+  }
+  return {};
+}
+
+Result<> FallbackChoice::forbid(std::string_view list) {
+  for (const std::string_view word : words_in(list)) {
+    if (lower_case(word) == "all") {
+      forbidden.set();
+      continue;
+    }
+    RDMASHIM_TRY(fallback, find_named<Fallback>("fallback", word));
+    forbidden.set(fallback.index());
+  }
+  return {};
+}
+
 }  // namespace rdmashim

@@ -1,33 +1,14 @@
 #include "probes/limits.hpp"
 
+#include "compat/addressing.hpp"
 #include "compat/process.hpp"
 #include "compat/qp_states.hpp"
-#include "probes/addressing.hpp"
 #include "probes/registrable.hpp"
 #include "probes/scratch_qp.hpp"
 #include "probes/session.hpp"
 
 namespace rdmashim {
 namespace {
-
-constexpr std::pair<std::string_view, int ibv_device_attr::*> kCounts[] = {
-    {"max_qp", &ibv_device_attr::max_qp},
-    {"max_qp_wr", &ibv_device_attr::max_qp_wr},
-    {"max_sge", &ibv_device_attr::max_sge},
-    {"max_sge_rd", &ibv_device_attr::max_sge_rd},
-    {"max_qp_rd_atom", &ibv_device_attr::max_qp_rd_atom},
-    {"max_qp_init_rd_atom", &ibv_device_attr::max_qp_init_rd_atom},
-    {"max_cq", &ibv_device_attr::max_cq},
-    {"max_cqe", &ibv_device_attr::max_cqe},
-    {"max_srq", &ibv_device_attr::max_srq},
-    {"max_srq_wr", &ibv_device_attr::max_srq_wr},
-    {"max_srq_sge", &ibv_device_attr::max_srq_sge},
-    {"max_pd", &ibv_device_attr::max_pd},
-    {"max_mr", &ibv_device_attr::max_mr},
-    {"max_mw", &ibv_device_attr::max_mw},
-    {"max_ah", &ibv_device_attr::max_ah},
-    {"max_mcast_grp", &ibv_device_attr::max_mcast_grp},
-};
 
 Limit unstated(std::string_view name, std::string note) {
   return {.name = std::string(name), .note = std::move(note)};
@@ -96,14 +77,14 @@ std::string_view name(Source source) {
   return kNames[static_cast<std::size_t>(source)];
 }
 
-std::span<const std::pair<std::string_view, int ibv_device_attr::*>> advertised_counts() { return kCounts; }
-
 std::vector<Limit> host_limits() {
   const Memlock memlock = read_memlock();
+  const bool lifted = memlock.soft && memlock.exempt;
   return {{.name = "memlock",
            .source = memlock.soft ? Source::advertised : Source::unlimited,
            .value = memlock.soft,
-           .note = std::string(memlock.soft && memlock.exempt ? kLiftedNote : "")}};
+           .note = lifted ? "CAP_IPC_LOCK lifts it for this process" : "",
+           .lifted = lifted}};
 }
 
 std::vector<Limit> device_limits(Session& session) {
@@ -118,7 +99,9 @@ std::vector<Limit> device_limits(Session& session) {
   std::vector<Limit> limits{inline_data ? *inline_data : not_found("max_inline_data", inline_data.error()),
                             advertised("max_mr_size", from_device(&ibv_device_attr::max_mr_size)),
                             max_message(session), max_registrable(session)};
-  for (const auto& [limit, member] : kCounts) limits.push_back(advertised(limit, from_device(member)));
+  for (const LimitRow& row : kLimitRows) {
+    if (row.count != nullptr) limits.push_back(advertised(row.id, from_device(row.count)));
+  }
   return limits;
 }
 

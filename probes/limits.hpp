@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compat/verbs.hpp"
+#include "probes/limit_table.hpp"
 #include "probes/verdict.hpp"
 
 namespace rdmashim {
@@ -23,17 +24,10 @@ struct Limit {
   std::optional<std::uint64_t> value;  // empty when unlimited or unstated
   std::vector<Quantity> per_qp_type;
   std::string note;
+  bool lifted = false;  // a memlock limit that did not bind the process that probed
 
-  auto fields() { return std::tie(name, source, value, per_qp_type, note); }
+  auto fields() { return std::tie(name, source, value, per_qp_type, note, lifted); }
 };
-
-inline constexpr std::string_view kLiftedNote = "CAP_IPC_LOCK lifts it for this process";
-
-// Whether this is a memlock limit that did not bind the process that probed.
-inline bool is_lifted(const Limit& limit) { return limit.note == kLiftedNote; }
-
-// The limits that are a count in ibv_device_attr, by name.
-std::span<const std::pair<std::string_view, int ibv_device_attr::*>> advertised_counts();
 
 std::vector<Limit> host_limits();
 std::vector<Limit> device_limits(Session& session);

@@ -1,7 +1,7 @@
 #include "probes/loopback.hpp"
 
+#include "compat/addressing.hpp"
 #include "compat/qp_states.hpp"
-#include "probes/addressing.hpp"
 #include "probes/loopback_iwarp.hpp"
 #include "probes/qp_values.hpp"
 #include "probes/scratch_qp.hpp"

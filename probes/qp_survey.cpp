@@ -5,8 +5,8 @@
 #include <chrono>
 #include <thread>
 
+#include "compat/addressing.hpp"
 #include "compat/qp_states.hpp"
-#include "probes/addressing.hpp"
 #include "probes/qp_values.hpp"
 #include "probes/scratch_qp.hpp"
 #include "probes/session.hpp"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "probes/addressing.hpp"
+#include "compat/addressing.hpp"
 
 namespace rdmashim {
 namespace {

@@ -4,13 +4,12 @@
 
 #include <algorithm>
 
+#include "compat/addressing.hpp"
 #include "compat/files.hpp"
 #include "compat/process.hpp"
 #include "compat/providers.hpp"
-#include "probes/addressing.hpp"
 #include "probes/faults.hpp"
 #include "probes/isolation.hpp"
-#include "probes/report_lookup.hpp"
 #include "probes/session.hpp"
 #include "probes/umad.hpp"
 
@@ -121,6 +120,27 @@ std::vector<Finding> all_findings(const Report& report) {
     findings.insert(findings.end(), device.findings.begin(), device.findings.end());
   }
   return findings;
+}
+
+const FeatureVerdict* find_feature(const DeviceReport& device, std::string_view id) {
+  const auto found = std::ranges::find(device.features, id, &FeatureVerdict::id);
+  return found == device.features.end() ? nullptr : &*found;
+}
+
+const Verdict* find_verdict(const DeviceReport& device, std::string_view id) {
+  const FeatureVerdict* found = find_feature(device, id);
+  return found == nullptr ? nullptr : &found->verdict;
+}
+
+void apply_trials(DeviceReport& device) {
+  const Driver& driver = driver_named(device.driver);
+  for (const KnownFault& fault : kKnownFaults) {
+    const auto own = std::ranges::find(device.features, fault.feature->id, &FeatureVerdict::id);
+    if (own == device.features.end() || is_unsafe(own->verdict)) continue;
+    own->verdict = after_trial(fault, driver, own->verdict, find_verdict(device, fault.trial->id));
+    if (own->verdict.reason == Reason("feature_faulty"))
+      device.findings.push_back({Severity::warning, fault_error(fault, own->verdict).on(device.name)});
+  }
 }
 
 DeviceReport probe_device(Session& session, const Questions& questions) {

@@ -1,6 +1,7 @@
 // The report of a host. docs/report.schema.json describes its JSON.
 #pragma once
 
+#include <algorithm>
 #include <bitset>
 #include <chrono>
 #include <optional>
@@ -31,9 +32,16 @@ struct Finding {
   auto fields() { return std::tie(severity, error); }
 };
 
+// In a common report, where some host lacks a feature: what holds on the other hosts, which take no fallback.
+struct OtherHosts {
+  State worst = State::supported;
+  bool likely = false;  // some host's verdict is inferred
+};
+
 struct FeatureVerdict {
   std::string id;
   Verdict verdict;
+  OtherHosts others;  // no probe sets it
 
   auto fields() { return std::tie(id, verdict); }
 };
@@ -70,6 +78,28 @@ struct Report {
 };
 
 std::vector<Finding> all_findings(const Report& report);
+
+// Null when the report lacks it.
+const FeatureVerdict* find_feature(const DeviceReport& device, std::string_view id);
+const Verdict* find_verdict(const DeviceReport& device, std::string_view id);
+
+// Makes each feature's verdict agree with the trial for its known fault, and adds the findings. A report that
+// was stored before there was such a trial gets "could not tell" where the driver is suspected.
+void apply_trials(DeviceReport& device);
+
+// Drops the devices that are not named; with no names, none. A name that no device has is an error, after
+// the rest are dropped, unless there is no device at all: the host's findings then say more.
+template <class Device>
+Result<> keep_devices(std::vector<Device>& devices, const std::vector<std::string>& names) {
+  if (names.empty() || devices.empty()) return {};
+  std::vector<std::string_view> valid(devices.size());
+  std::ranges::transform(devices, valid.begin(), &Device::name);
+  const auto wrong = std::ranges::find_if(
+      names, [&](const std::string& name) { return std::ranges::count(valid, name) == 0; });
+  Result<> outcome = wrong == names.end() ? Result<>() : fail(unknown_name("device", *wrong, valid));
+  std::erase_if(devices, [&](const Device& device) { return std::ranges::count(names, device.name) == 0; });
+  return outcome;
+}
 
 // What to ask of each device, beyond its ports and what keeps it from working.
 struct Questions {

@@ -70,7 +70,9 @@ const Verdict& Session::try_out(Feature feature) {
 }
 
 Verdict Session::probe(Feature feature, Level early_from) {
-  const bool early = feature->level == Level::traffic && is_early_trial(feature, driver());
+  // The feature on trial is settled with its trial, which creates the same objects.
+  const KnownFault* fault = early_from == Level::context ? fault_of(feature) : nullptr;
+  const bool early = is_early_trial(fault != nullptr ? fault->trial : feature, driver());
   const Level outer = std::exchange(level_, early && own_level_ >= early_from ? Level::traffic : own_level_);
   Result<Verdict> outcome = step(feature->id, [&] { return feature->probe(*this, *feature); });
   if (level_ > own_level_ && own_level_ < Level::objects) open_.drop_objects();

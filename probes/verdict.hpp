@@ -49,10 +49,6 @@ struct Verdict {
   std::optional<Level> needs_level;  // the level that would settle it
   std::vector<Attempt> attempts;
   std::vector<Quantity> values;
-  // In a common report, where some host lacks the feature: the worst state on those that do not, and so take
-  // no fallback.
-  State elsewhere = State::supported;
-  bool likely_elsewhere = false;  // on any host
 
   Verdict&& inferred(bool is_inferred = true) && {
     likely = is_inferred;
@@ -60,8 +56,7 @@ struct Verdict {
   }
 
   auto fields() {
-    return std::tie(state, refused_by, likely, evidence, reason, needs_level, attempts, values, elsewhere,
-                    likely_elsewhere);
+    return std::tie(state, refused_by, likely, evidence, reason, needs_level, attempts, values);
   }
 };
 

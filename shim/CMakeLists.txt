@@ -1,5 +1,5 @@
 rdmashim_layer(shim OBJECT explain fallbacks mad preload)
-target_link_libraries(rdmashim_shim PUBLIC rdmashim_probes)
+target_link_libraries(rdmashim_shim PUBLIC rdmashim_report)
 
 add_library(rdmashim SHARED)
 add_library(rdmashim::rdmashim ALIAS rdmashim)

@@ -76,9 +76,11 @@ void supply(const Policy& policy, Attr& attr) {
 
 void lower_limits(const Policy& policy, ibv_device_attr& attr) {
   attr.max_mr_size = std::min(attr.max_mr_size, policy.ceiling("max_mr_size").value_or(UINT64_MAX));
-  for (const auto& [limit, member] : advertised_counts()) {
-    const auto most = policy.ceiling(Ceiling::find(limit).value());
-    if (most && *most < static_cast<unsigned>(attr.*member)) attr.*member = static_cast<int>(*most);
+  for (std::size_t i = 0; i < LimitName::kCount; ++i) {
+    const auto member = kLimitRows[i].count;
+    const auto most = policy.ceiling(LimitName::at(i));
+    if (most && member != nullptr && *most < static_cast<unsigned>(attr.*member))
+      attr.*member = static_cast<int>(*most);
   }
 }
 

@@ -3,9 +3,9 @@
 
 #include <deque>
 
-#include "probes/assessment.hpp"
-#include "probes/profile.hpp"
-#include "probes/report_reader.hpp"
+#include "report/gate/assessment.hpp"
+#include "report/gate/profile.hpp"
+#include "report/reader.hpp"
 #include "shim/entry.hpp"
 
 using namespace rdmashim;
@@ -68,31 +68,30 @@ Result<Requirements> read_requirements(const rdmashim_requirements* given, std::
   if (words.profile != nullptr) RDMASHIM_CHECK(add_profile(requirements, words.profile));
   if (words.require != nullptr) RDMASHIM_CHECK(requirements.add(words.require, false));
   if (words.prefer != nullptr) RDMASHIM_CHECK(requirements.add(words.prefer, true));
-  if (words.allow != nullptr) RDMASHIM_CHECK(requirements.allow(words.allow));
-  if (words.forbid != nullptr) RDMASHIM_CHECK(requirements.forbid(words.forbid));
+  if (words.allow != nullptr) RDMASHIM_CHECK(requirements.fallbacks.allow(words.allow));
+  if (words.forbid != nullptr) RDMASHIM_CHECK(requirements.fallbacks.forbid(words.forbid));
   if (requirements.lines.empty()) return fail(Error("bad_requirement", "nothing is required"));
   return requirements;
 }
 
 // What counts is what the device's calls will really do.
 Result<> follow_policy(Requirements& requirements, Device& device) {
-  if (requirements.allowed.any()) {
+  if (requirements.fallbacks.allowed.any()) {
     return fail(
         Error("bad_argument", "a device's fallbacks are allowed when it is opened, not when it is checked")
             .in("allow")
             .fix("move `allow` to the device's options"));
   }
   for (const Fallback fallback : Fallback::all()) {
-    requirements.allowed[fallback.index()] = device.permits(fallback);
-    if (device.policy().forbids(fallback)) requirements.forbidden.set(fallback.index());
+    requirements.fallbacks.allowed[fallback.index()] = device.permits(fallback);
+    if (device.policy().forbids(fallback)) requirements.fallbacks.forbidden.set(fallback.index());
   }
   return {};
 }
 
 // The policy's figure replaces an unstated one only where it settles the requirement by itself.
 void lower_to_policy(std::vector<Limit>& limits, const Bound& bound, const Policy& policy) {
-  const auto ceiling = Ceiling::find(bound.limit->id);
-  const auto most = ceiling ? policy.ceiling(*ceiling) : std::nullopt;
+  const auto most = policy.ceiling(bound.limit);
   const auto limit = std::ranges::find(limits, bound.limit->id, &Limit::name);
   if (!most || limit == limits.end() || *most >= limit->value.value_or(bound.least)) return;
   *limit = {.name = limit->name, .source = Source::computed, .value = most, .note = "the policy lowers it"};

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "compat/addressing.hpp"
 #include "compat/uverbs.hpp"
-#include "probes/addressing.hpp"
 #include "shim/device_setting.hpp"
 
 namespace rdmashim {

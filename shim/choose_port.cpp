@@ -1,6 +1,6 @@
 #include "shim/choose_port.hpp"
 
-#include "probes/addressing.hpp"
+#include "compat/addressing.hpp"
 #include "shim/entry.hpp"
 #include "shim/query.hpp"
 

@@ -2,8 +2,8 @@
 #include <random>
 #include <thread>
 
+#include "compat/addressing.hpp"
 #include "compat/qp_states.hpp"
-#include "probes/addressing.hpp"
 #include "shim/choose_port.hpp"
 #include "shim/endpoint.hpp"
 #include "shim/entry.hpp"

@@ -58,8 +58,9 @@ Result<Polled> without_clock(Device& device, const CqRequest& request, const Ref
     unstamped->wc_flags &= ~kTimestampFlags;
     auto native = create_cq_natively(device, unstamped);
     if (native) return emulate(std::move(*native), *request);
-    // Under the preload, naming the clock has already accepted an emulated object.
-    const bool implied = device.policy().is_preloaded() && !device.policy().forbids("cq_extended.emulate");
+    // A caller without handles has accepted an emulated object by naming the clock.
+    const bool implied =
+        !device.policy().caller().uses_handles && !device.policy().forbids("cq_extended.emulate");
     return implied ? emulate(create_plain(device, *request), *request)
                    : without_extended(device, request, native.error());
   });

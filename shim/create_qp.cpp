@@ -7,7 +7,7 @@
 #include "shim/explain/queues.hpp"
 #include "shim/fallbacks/clamp.hpp"
 #include "shim/fallbacks/wr_api.hpp"
-#include "shim/preload/contexts.hpp"
+#include "shim/observer.hpp"
 
 namespace rdmashim {
 namespace {
@@ -75,10 +75,9 @@ Result<> check_pointers(const ibv_qp_init_attr_ex& request) {
         Error("bad_request", text("{} is NULL", field)).from({"ibv_create_qp", EINVAL, {}}).in(field));
   };
   if ((request.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && request.pd == nullptr) return null("pd");
-  const bool own_queues = feature_of(request.qp_type) && request.qp_type != IBV_QPT_XRC_RECV &&
-                          (request.comp_mask & IBV_QP_INIT_ATTR_IND_TABLE) == 0;
-  if (own_queues && request.send_cq == nullptr) return null("send_cq");
-  if (own_queues && request.recv_cq == nullptr && request.qp_type != IBV_QPT_XRC_SEND) return null("recv_cq");
+  if (!feature_of(request.qp_type)) return {};
+  if (has_send_cq(request) && request.send_cq == nullptr) return null("send_cq");
+  if (has_recv_cq(request) && request.recv_cq == nullptr) return null("recv_cq");
   return {};
 }
 
@@ -89,11 +88,8 @@ Result<> check_policy(Device& device, const ibv_qp_init_attr_ex& request) {
   }
   for (const QpCapacity& capacity : kQpCapacities) {
     if (capacity.for_receiving && request.srq != nullptr) continue;
-    const Ceiling limit = capacity.limit == nullptr                     ? Ceiling("max_inline_data")
-                          : capacity.limit == &ibv_device_attr::max_sge ? Ceiling("max_sge")
-                                                                        : "max_qp_wr";
     RDMASHIM_CHECK(
-        device.policy().check(limit, "ibv_create_qp", capacity.field, request.cap.*capacity.member));
+        device.policy().check(capacity.limit, "ibv_create_qp", capacity.field, request.cap.*capacity.member));
   }
   return {};
 }
@@ -218,7 +214,7 @@ rdmashim_sq make_handle(Device& device, const Made& made, const ibv_qp_init_attr
   const bool gated = may_need_pacing(device, granted) || driver.suspects(kHiddenRefusal);
   // The flag goes with the operation, and only a later setter shows whether the data is inline.
   const bool sets_flag =
-      driver.needs_inline_flag && !policy.is_preloaded() && !policy.forbids("wr_api.emulate");
+      driver.needs_inline_flag && policy.caller().uses_handles && !policy.forbids("wr_api.emulate");
   if (made.native_ops != nullptr && !made.faulty_lists && !gated && !sets_flag)
     return keep_state(device, std::make_unique<SqState>(device, made.qp.get(), granted, made.native_ops));
   const EmulatedSq::Route route{made.native_ops, made.faulty_lists, gated};
@@ -283,8 +279,7 @@ rdmashim_status rdmashim_adopt_qp(rdmashim_device* device, ibv_qp* qp, rdmashim_
 }
 
 rdmashim_status rdmashim_destroy_qp(rdmashim_device* device, ibv_qp* qp) {
-  // The QP may have been created through the preload, by another part of the program.
-  if (qp != nullptr && under_preload()) preload::forget_qp(*qp);
+  if (qp != nullptr) observer().destroying(*qp);
   auto* state = device != nullptr ? dynamic_cast<SqState*>(device->state_of(qp)) : nullptr;
   if (state != nullptr) state->discard_posted();
   return destroy_entry(device, "qp", qp);

@@ -97,7 +97,7 @@ Verdict Device::tried_verdict(Feature feature) {
     return ask([&](Session& session) { return session.try_out(feature); });
   }
   return ask([&](Session& session) {
-    const Verdict own = session.verdict(feature);
+    const Verdict own = session.try_out(feature);
     const Verdict* trial = own.state != State::unsupported ? &session.try_out(fault->trial) : nullptr;
     return after_trial(*fault, session.driver(), own, trial);
   });
@@ -142,7 +142,7 @@ void Device::note_route(Route route) {
 }
 
 Result<> Device::false_success(Error why) {
-  if (!policy_.is_preloaded()) return fail(std::move(why));
+  if (!policy_.caller().keeps_false_success) return fail(std::move(why));
   why.message += "; the call succeeds all the same";
   log_.write(std::move(why).on(name()));
   return {};
@@ -157,8 +157,8 @@ Error Device::offer(Fallback fallback, Error cause) const {
   } else if (policy_.forbids(fallback)) {
     cause.remedy = text("stop forbidding {}, which would stand in", fallback->id);
   } else {
-    cause.remedy = text("allow {0} ({1}{0}). {2}", fallback->id,
-                        policy_.is_preloaded() ? "--allow " : "RDMASHIM_ALLOW=", fallback->effect);
+    cause.remedy =
+        text("allow {0} ({1}{0}). {2}", fallback->id, policy_.caller().allows_with, fallback->effect);
   }
   return cause;
 }

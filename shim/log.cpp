@@ -4,24 +4,13 @@
 
 #include "compat/files.hpp"
 #include "compat/handles.hpp"
-#include "compat/native_call.hpp"
-#include "probes/report_json.hpp"
+#include "report/writer.hpp"
 #include "shim/last_error.hpp"
+#include "shim/observer.hpp"
 #include "shim/output.hpp"
-#include "shim/preload/reporter.hpp"
-#include "shim/preload/services.hpp"
 
 namespace rdmashim {
 namespace {
-
-// The preload keeps its own, which also follows a redirection.
-constinit StandardError standard_error_at_load;
-
-[[gnu::constructor]] void note_stderr_at_load() {
-  const int left = errno;
-  standard_error_at_load.note_inherited();
-  errno = left;
-}
 
 // Opened for each line: programs close descriptors that they do not know, and logs are rotated.
 Descriptor open_for_append(const std::string& path) {
@@ -29,14 +18,10 @@ Descriptor open_for_append(const std::string& path) {
       open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666));
 }
 
-bool has_stderr() {
-  return under_preload() ? rdmashim_preload_has_stderr() : standard_error_at_load.is_at_descriptor_2();
-}
-
 template <class... Parts>
 void warn_of_log(Parts... parts) {
   static constinit std::atomic<bool> warned = false;
-  if (warned.exchange(true) || is_quiet() || !has_stderr()) return;
+  if (warned.exchange(true) || is_quiet() || !observer().has_stderr()) return;
   write_line(STDERR_FILENO, "rdmashim: ", parts..., "\n");
 }
 
@@ -53,7 +38,7 @@ bool is_fifo(const std::string& path) {
 }  // namespace
 
 void write_to_stderr(std::string_view words, std::string_view more_words) {
-  if (has_stderr()) write_line(STDERR_FILENO, "rdmashim: ", words, more_words, "\n");
+  if (observer().has_stderr()) write_line(STDERR_FILENO, "rdmashim: ", words, more_words, "\n");
 }
 
 bool is_quiet() {
@@ -103,13 +88,10 @@ Result<Log> Log::open(const rdmashim_options& options) {
 }
 
 void Log::write(const Error& error, std::string_view fallback) const {
-  if (under_preload()) {
-    preload::report(error, fallback);
-  } else {
-    targets_.to_file(error, fallback);
-  }
-  // The preload has told of the failure there already.
-  const bool to_stderr = targets_.standard_error && (!under_preload() || !fallback.empty());
+  const bool told = observer().logs(error, fallback);
+  if (!told) targets_.to_file(error, fallback);
+  // An observer prints failures, and leaves fallbacks to the setting.
+  const bool to_stderr = targets_.standard_error && (!told || !fallback.empty());
   if (callback_ == nullptr && !to_stderr) return;
   const std::string line =
       fallback.empty() ? error.describe() : text("took {}, after {}", fallback, error.headline());

@@ -28,7 +28,7 @@ Result<> without_rate_limit(Device& device, ibv_qp* qp, ibv_qp_attr* attr, std::
   const Policy& policy = device.policy();
   Pacer* pacer = pacer_of(device, qp);
   if (pacer == nullptr && !policy.permits("rate_limit.drop")) {
-    if (policy.is_preloaded()) return fail(device.offer("rate_limit.drop", cause));
+    if (!policy.caller().uses_handles) return fail(device.offer("rate_limit.drop", cause));
     if (!policy.permits("rate_limit.pace")) return fail(cause);
     return fail(
         Error(cause).fix("rate_limit.pace needs a QP that was created with an rdmashim_sq; "

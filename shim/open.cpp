@@ -1,7 +1,7 @@
 // Listing, opening and adopting devices.
 #include "shim/choose_device.hpp"
 #include "shim/entry.hpp"
-#include "shim/preload/contexts.hpp"
+#include "shim/observer.hpp"
 
 namespace rdmashim {
 namespace {
@@ -50,8 +50,7 @@ rdmashim_status rdmashim_open_matching_sized(const char* name, const rdmashim_wi
     ibv_context* context = chosen.context.get();
     *device = new rdmashim_device(context, std::move(chosen.context), policy, log, std::move(chosen.skipped),
                                   std::move(chosen.selector));
-    // The program may use plain verbs on it too.
-    if (under_preload()) preload::attach(context);
+    observer().opened(context);
     return {};
   });
 }
@@ -69,7 +68,7 @@ rdmashim_status rdmashim_adopt_sized(ibv_context* context, const rdmashim_option
 
 void rdmashim_close(rdmashim_device* device) {
   const Inside inside;
-  if (device != nullptr && device->owns_context() && under_preload()) preload::detach(device->context());
+  if (device != nullptr && device->owns_context()) observer().closing(device->context());
   delete device;
 }
 

@@ -16,52 +16,22 @@ constexpr Dependency kDependencies[] = {
     {"op.atomic_write", "qp.wr_api"}, {"op.flush", "qp.wr_api"}, {"op.odp_write", "mr.odp"},
 };
 
-std::vector<std::string_view> words_of(const char* list) {
-  return split(list != nullptr ? list : "", ", \t\r\n");
-}
-
-template <class Key>
-Result<Key> find_in(std::string_view source, std::string_view kind, std::string_view word) {
-  auto key = find_named<Key>(kind, word);
-  if (!key) key.error().message = text("{}: {}", source, key.error().message);
-  return key;
+// An error says where the bad word came from.
+template <class Read>
+Result<> read_from(std::string_view source, const char* list, Read read) {
+  Result<> outcome = list != nullptr ? read(list) : Result<>();
+  if (!outcome) outcome.error().message = text("{}: {}", source, outcome.error().message);
+  return outcome;
 }
 
 }  // namespace
 
-Result<> Policy::allow(const char* list, std::string_view source) {
-  for (const std::string_view word : words_of(list)) {
-    RDMASHIM_TRY(fallback, find_in<Fallback>(source, "fallback", word));
-    // The environment may be meant for a part of the program that links the library.
-    const bool out_of_reach = is_preloaded() && fallback->preloaded == Preloaded::linked_only;
-    if (out_of_reach && source == "allow") {
-      return fail(
-          Error("bad_argument", text("{} works only for a program that links librdmashim", fallback->id))
-              .fix("take it out"));
-    }
-    if (!out_of_reach) named_.set(fallback.index());
-  }
-  return {};
-}
-
-Result<> Policy::forbid(const char* list, std::string_view source) {
-  for (const std::string_view word : words_of(list)) {
-    if (lower_case(word) == "all") {
-      forbidden_.set();
-      continue;
-    }
-    RDMASHIM_TRY(fallback, find_in<Fallback>(source, "fallback", word));
-    forbidden_.set(fallback.index());
-  }
-  return {};
-}
-
-Result<> Policy::withhold(const char* list, std::string_view source) {
-  for (const std::string_view word : words_of(list)) {
-    RDMASHIM_TRY(feature, find_in<Feature>(source, "feature", word));
+Result<> Policy::withhold(std::string_view list) {
+  for (const std::string_view word : words_in(list)) {
+    RDMASHIM_TRY(feature, find_named<Feature>("feature", word));
     if (!can_be_withheld(feature)) {
       return fail(
-          Error("bad_argument", text("{}: {} is no verb, and cannot be hidden", source, feature->id))
+          Error("bad_argument", text("{} is no verb, and cannot be hidden", feature->id))
               .fix("name the usable feature that rests on it, such as mr.rereg or qp_attr.rate_limit"));
     }
     withheld_.set(feature.index());
@@ -70,24 +40,26 @@ Result<> Policy::withhold(const char* list, std::string_view source) {
   for (const auto& [feature, needs] : kDependencies) {
     if (withholds(needs)) withheld_.set(feature.index());
   }
-  if (withholds("op.send_inline")) ceilings_[Ceiling("max_inline_data").index()] = 0;
+  if (withholds("op.send_inline")) ceilings_[LimitName("max_inline_data").index()] = 0;
   return {};
 }
 
-Result<> Policy::lower(const char* list) {
-  for (const std::string_view word : words_of(list)) {
+Result<> Policy::lower(std::string_view list) {
+  for (const std::string_view word : words_in(list)) {
     const std::size_t equals = std::min(word.find('='), word.size());
-    RDMASHIM_TRY(limit, find_in<Ceiling>("RDMASHIM_LIMITS", "limit", word.substr(0, equals)));
+    RDMASHIM_TRY(limit, find_named<LimitName>("limit", word.substr(0, equals)));
+    if (!limit->can_be_lowered())
+      return fail(Error("bad_argument", text("{} is no limit of the device", limit->id))
+                      .fix("lower memlock with ulimit -l"));
     const auto value = whole_number(word.substr(std::min(equals + 1, word.size())));
     if (!value)
-      return fail(Error("bad_argument", text("RDMASHIM_LIMITS: \"{}\" has no number", word))
-                      .fix("write it as max_cqe=4096"));
+      return fail(Error("bad_argument", text("\"{}\" has no number", word)).fix("write it as max_cqe=4096"));
     ceilings_[limit.index()] = std::min(*value, ceiling(limit).value_or(UINT64_MAX));
   }
   return {};
 }
 
-Error Policy::over(Ceiling limit, const char* call, std::string_view field, std::uint64_t value) const {
+Error Policy::over(LimitName limit, const char* call, std::string_view field, std::uint64_t value) const {
   const std::uint64_t most = ceiling(limit).value_or(0);
   return Error(limit == "max_inline_data" ? Reason("inline_too_large") : "over_device_limit",
                text("{} is {}, and the policy lowers {} to {}", field, value, limit->id, most))
@@ -98,29 +70,45 @@ Error Policy::over(Ceiling limit, const char* call, std::string_view field, std:
 }
 
 void Policy::refuse_stand_ins() {
-  for (const Fallback fallback :
-       {Fallback("wr_api.emulate"), Fallback("cq_extended.emulate"), Fallback("timestamp.software")}) {
-    unsafe_.set(fallback.index());
+  refuses_stand_ins_ = true;
+  for (const Fallback fallback : Fallback::all()) {
+    if (refuses_stand_in(fallback)) permitted_.reset(fallback.index());
   }
-  permitted_ &= ~unsafe_;
 }
 
-Result<Policy> Policy::read(const rdmashim_options& options, Interface interface) {
+Result<Policy> Policy::read(const rdmashim_options& options, const Caller& caller) {
   Policy policy;
-  policy.interface_ = interface;
+  policy.caller_ = caller;
+  const auto out_of_reach = [&](Fallback one) {
+    return one->needs == Needs::handles && !caller.uses_handles;
+  };
+  const auto allow = [&](std::string_view list) { return policy.choice_.allow(list); };
+  const auto forbid = [&](std::string_view list) { return policy.choice_.forbid(list); };
+  const auto withhold = [&](std::string_view list) { return policy.withhold(list); };
+  const auto lower = [&](std::string_view list) { return policy.lower(list); };
+  const auto from_environment = [](const char* name, auto read) {
+    return read_from(name, secure_getenv(name), read);
+  };
+
+  RDMASHIM_CHECK(read_from("allow", options.allow, allow));
   for (std::size_t i = 0; i < Fallback::kCount; ++i) {
-    const FallbackRow& row = *Fallback::at(i);
-    policy.permitted_[i] =
-        row.tier == Tier::exact && (!policy.is_preloaded() || row.preloaded == Preloaded::same);
+    if (const Fallback named = Fallback::at(i); policy.names(named) && out_of_reach(named)) {
+      return fail(Error("bad_argument", text("{} works only for a program that links librdmashim", named->id))
+                      .fix("take it out"));
+    }
   }
-  RDMASHIM_CHECK(policy.allow(options.allow, "allow"));
-  RDMASHIM_CHECK(policy.allow(secure_getenv("RDMASHIM_ALLOW"), "RDMASHIM_ALLOW"));
-  RDMASHIM_CHECK(policy.forbid(options.forbid, "forbid"));
-  RDMASHIM_CHECK(policy.forbid(secure_getenv("RDMASHIM_FORBID"), "RDMASHIM_FORBID"));
-  RDMASHIM_CHECK(policy.lower(secure_getenv("RDMASHIM_LIMITS")));
-  RDMASHIM_CHECK(policy.withhold(options.without, "without"));
-  RDMASHIM_CHECK(policy.withhold(secure_getenv("RDMASHIM_WITHOUT"), "RDMASHIM_WITHOUT"));
-  policy.permitted_ = (policy.permitted_ | policy.named_) & ~policy.forbidden_;
+  // That is no error here: the environment may be meant for a part of the program that links the library.
+  RDMASHIM_CHECK(from_environment("RDMASHIM_ALLOW", allow));
+  RDMASHIM_CHECK(read_from("forbid", options.forbid, forbid));
+  RDMASHIM_CHECK(from_environment("RDMASHIM_FORBID", forbid));
+  RDMASHIM_CHECK(from_environment("RDMASHIM_LIMITS", lower));
+  RDMASHIM_CHECK(read_from("without", options.without, withhold));
+  RDMASHIM_CHECK(from_environment("RDMASHIM_WITHOUT", withhold));
+  for (std::size_t i = 0; i < Fallback::kCount; ++i) {
+    const Fallback one = Fallback::at(i);
+    const bool by_default = one->tier == Tier::exact && (caller.uses_handles || !one->named_without_handles);
+    policy.permitted_[i] = (by_default || policy.names(one)) && !policy.forbids(one) && !out_of_reach(one);
+  }
   return policy;
 }
 

@@ -10,11 +10,22 @@
 #include "probes/catalog.hpp"
 #include "probes/fallback_table.hpp"
 #include "probes/faults.hpp"
-#include "shim/ceilings.hpp"
+#include "probes/limit_table.hpp"
 
 namespace rdmashim {
 
-enum class Interface : std::uint8_t { linked, preload };
+// What the dispatch may expect of its caller. The defaults suit a program that was written for librdmashim.
+struct Caller {
+  // It posts and polls through rdmashim_sq and rdmashim_poller, and takes a new pointer from a call.
+  bool uses_handles = true;
+  // It relies on each call that the plain verbs let succeed, so a success that is known to be false is logged
+  // and passed on, and capabilities are not hidden for it.
+  bool keeps_false_success = false;
+  // What its user writes before the id of a fallback, to allow that.
+  std::string_view allows_with = "RDMASHIM_ALLOW=";
+};
+
+inline constexpr Caller kUnmodifiedProgram{false, true, "--allow "};
 
 // The kernel's own commands cannot be hidden, and a trial is no call of its own.
 inline bool can_be_withheld(Feature feature) {
@@ -26,54 +37,46 @@ inline bool can_be_withheld(Feature feature) {
 class Policy {
  public:
   // From the options and the environment together.
-  static Result<Policy> read(const rdmashim_options& options, Interface interface = Interface::linked);
+  static Result<Policy> read(const rdmashim_options& options, const Caller& caller = {});
 
-  bool is_preloaded() const { return interface_ == Interface::preload; }
+  const Caller& caller() const { return caller_; }
   // For a provider that has calls of its own, which an unmodified program could hand an emulated object.
   void refuse_stand_ins();
-  bool refuses_stand_in(Fallback fallback) const { return unsafe_[fallback.index()]; }
+  bool refuses_stand_in(Fallback fallback) const {
+    return refuses_stand_ins_ && fallback->needs == Needs::stand_in;
+  }
 
   bool permits(Fallback fallback) const { return permitted_[fallback.index()]; }
-  bool names(Fallback fallback) const { return named_[fallback.index()]; }
-  // To replace a faulty feature, an exact fallback need not be named under the preload either.
+  bool names(Fallback fallback) const { return choice_.allows(fallback); }
+  // To replace a faulty feature, an exact fallback never has to be named.
   bool permits_repair(Fallback fallback) const {
     return permits(fallback) ||
            (fallback->tier == Tier::exact && !forbids(fallback) && !refuses_stand_in(fallback));
   }
-  bool forbids(Fallback fallback) const { return forbidden_[fallback.index()]; }
+  bool forbids(Fallback fallback) const { return choice_.forbids(fallback); }
   bool withholds(Feature feature) const { return withheld_[feature.index()]; }
   bool withholds_any() const { return withheld_.any(); }
   // The withheld qp_attr.* features, as an attr_mask.
   std::uint32_t withheld_mask() const { return withheld_mask_; }
 
-  std::optional<std::uint64_t> ceiling(Ceiling limit) const { return ceilings_[limit.index()]; }
+  std::optional<std::uint64_t> ceiling(LimitName limit) const { return ceilings_[limit.index()]; }
   // Refuses a request as a device with that lower limit would.
-  Result<> check(Ceiling limit, const char* call, std::string_view field, std::uint64_t value) const {
+  Result<> check(LimitName limit, const char* call, std::string_view field, std::uint64_t value) const {
     return value <= ceiling(limit).value_or(UINT64_MAX) ? Result<>() : fail(over(limit, call, field, value));
   }
 
  private:
-  Error over(Ceiling limit, const char* call, std::string_view field, std::uint64_t value) const;
-  Result<> lower(const char* list);
-  Result<> allow(const char* list, std::string_view source);
-  Result<> forbid(const char* list, std::string_view source);
-  Result<> withhold(const char* list, std::string_view source);
+  Error over(LimitName limit, const char* call, std::string_view field, std::uint64_t value) const;
+  Result<> lower(std::string_view list);
+  Result<> withhold(std::string_view list);
 
   std::bitset<Fallback::kCount> permitted_;
-  std::bitset<Fallback::kCount> named_;
-  std::bitset<Fallback::kCount> forbidden_;
+  FallbackChoice choice_;
   std::bitset<Feature::kCount> withheld_;
   std::uint32_t withheld_mask_ = 0;
-  std::bitset<Fallback::kCount> unsafe_;
-  std::array<std::optional<std::uint64_t>, Ceiling::kCount> ceilings_;
-  Interface interface_ = Interface::linked;
+  bool refuses_stand_ins_ = false;
+  std::array<std::optional<std::uint64_t>, LimitName::kCount> ceilings_;
+  Caller caller_;
 };
-
-// In any letter case. The error suggests the nearest name.
-template <class Key>
-Result<Key> find_named(std::string_view kind, std::string_view word) {
-  if (const auto key = Key::find(lower_case(word))) return *key;
-  return fail(unknown_name(kind, word, Key::ids()));
-}
 
 }  // namespace rdmashim

@@ -73,7 +73,8 @@ rdmashim_status rdmashim_query_device_ex_sized(rdmashim_device* device, ibv_devi
     }
     // Programs look before they ask, and the library would refuse the registration.
     const bool pages = (answer->odp_caps.general_caps & IBV_ODP_SUPPORT) != 0;
-    if (pages && !device->policy().is_preloaded() && device->fault_in("mr.odp", "ibv_query_device_ex"))
+    if (pages && !device->policy().caller().keeps_false_success &&
+        device->fault_in("mr.odp", "ibv_query_device_ex"))
       answer->odp_caps = {};
     apply_policy(device->policy(), *answer);
     answer.copy_to(attr);

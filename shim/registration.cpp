@@ -86,7 +86,8 @@ Result<Owned<ibv_mr>> pin_instead(Device& device, Region region, const std::func
 // For a registration that the stack accepted. Each check costs nothing unless its flag or an iova is given.
 Result<Owned<ibv_mr>> check_accepted(Device& device, const Region& region, Owned<ibv_mr> made) {
   if (const Fault fault = check_paging(device, region)) {
-    if (!device.policy().is_preloaded() || (device.permits("odp.pin") && !is_implicit(region))) {
+    if (!device.policy().caller().keeps_false_success ||
+        (device.permits("odp.pin") && !is_implicit(region))) {
       made.reset();
       return pin_instead(device, region, [&] { return *fault; });
     }

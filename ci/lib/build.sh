@@ -6,7 +6,7 @@ build_in() {
   local generator=(-G Ninja)
   # CMake refuses to change the generator of a folder, and ci/quickstart may have chosen another.
   [[ ! -e $1/CMakeCache.txt ]] || generator=()
-  cmake -S "$checkout" -B "$1" "${generator[@]}" -DRDMASHIM_TESTS=ON -DRDMASHIM_WERROR=ON "${@:3}" &&
+  cmake -S "$checkout" -B "$1" "${generator[@]}" -DRDMASHIM_TESTS=ON -DRDMASHIM_WERROR=ON -DRDMASHIM_UNITY=ON "${@:3}" &&
     cmake --build "$1" --target "$2" --parallel "$(nproc)"
 }
 

@@ -52,7 +52,7 @@ test_host_reasons_are_not_provoked_by_nothing() {
 
 test_host_an_empty_report_makes_no_compatibility_page() {
   mkdir one two
-  cp "$checkout/tests/fleet/reports/rxe-6.1.json" one/report.json
+  cp "$checkout/tests/report/reports/rxe-6.1.json" one/report.json
   touch two/report.json
   run "$ci/compatibility" .
   expect_outcome 1 'two/report.json is empty'

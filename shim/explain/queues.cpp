@@ -29,18 +29,17 @@ Fault check_parts(const Device& device, const ibv_qp_init_attr_ex& request) {
   const auto given = [&](std::uint32_t field) { return (request.comp_mask & field) != 0; };
   if (request.qp_type == IBV_QPT_XRC_RECV)
     return check_member("xrcd", given(IBV_QP_INIT_ATTR_XRCD) ? request.xrcd : nullptr, device, true);
-  const bool own_queues = !given(IBV_QP_INIT_ATTR_IND_TABLE);
   return first_of(
       {check_member("pd", given(IBV_QP_INIT_ATTR_PD) ? request.pd : nullptr, device, true),
-       check_member("send_cq", request.send_cq, device, own_queues),
-       check_member("recv_cq", request.recv_cq, device, own_queues && request.qp_type != IBV_QPT_XRC_SEND),
+       has_send_cq(request) ? check_member("send_cq", request.send_cq, device, true) : std::nullopt,
+       has_recv_cq(request) ? check_member("recv_cq", request.recv_cq, device, true) : std::nullopt,
        check_member("srq", request.srq, device, false)});
 }
 
 Fault check_capacities(const ibv_qp_init_attr_ex& request, const ibv_device_attr& limits) {
   for (const auto& [field, member, limit, for_receiving] : kQpCapacities) {
-    if (limit == nullptr || (for_receiving && request.srq != nullptr)) continue;
-    if (Fault fault = check_limit(field, request.cap.*member, limits.*limit)) return fault;
+    if (limit->count == nullptr || (for_receiving && request.srq != nullptr)) continue;
+    if (Fault fault = check_limit(field, request.cap.*member, limits.*limit->count)) return fault;
   }
   return std::nullopt;
 }

@@ -8,16 +8,16 @@ namespace rdmashim {
 struct QpCapacity {
   std::string_view field;
   std::uint32_t ibv_qp_cap::*member;
-  int ibv_device_attr::*limit;  // null where no query gives one
+  LimitName limit;
   bool for_receiving;
 };
 
 inline constexpr QpCapacity kQpCapacities[] = {
-    {"cap.max_send_wr", &ibv_qp_cap::max_send_wr, &ibv_device_attr::max_qp_wr, false},
-    {"cap.max_send_sge", &ibv_qp_cap::max_send_sge, &ibv_device_attr::max_sge, false},
-    {"cap.max_recv_wr", &ibv_qp_cap::max_recv_wr, &ibv_device_attr::max_qp_wr, true},
-    {"cap.max_recv_sge", &ibv_qp_cap::max_recv_sge, &ibv_device_attr::max_sge, true},
-    {"cap.max_inline_data", &ibv_qp_cap::max_inline_data, nullptr, false},
+    {"cap.max_send_wr", &ibv_qp_cap::max_send_wr, "max_qp_wr", false},
+    {"cap.max_send_sge", &ibv_qp_cap::max_send_sge, "max_sge", false},
+    {"cap.max_recv_wr", &ibv_qp_cap::max_recv_wr, "max_qp_wr", true},
+    {"cap.max_recv_sge", &ibv_qp_cap::max_recv_sge, "max_sge", true},
+    {"cap.max_inline_data", &ibv_qp_cap::max_inline_data, "max_inline_data", false},
 };
 
 // What a QP was granted. A limit that its query does not give is UINT32_MAX, so that nothing is found to pass

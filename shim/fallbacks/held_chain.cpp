@@ -4,9 +4,8 @@
 #include <mutex>
 #include <thread>
 
-#include "compat/stand_in.hpp"
 #include "shim/inside.hpp"
-#include "shim/preload/services.hpp"
+#include "shim/observer.hpp"
 #include "shim/trampolines.hpp"
 
 namespace rdmashim {
@@ -21,8 +20,9 @@ thread_local constinit bool posts_held_wrs = false;
 struct KeepOrder {
   static int call(PostSend post, ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
     if (holding_count.load(std::memory_order_acquire) == 0 || posts_held_wrs ||
-        std::ranges::none_of(holding_qps, [&](const auto& holding) { return holding == real(qp); })) {
-      return post(real(qp), chain, bad);
+        std::ranges::none_of(holding_qps,
+                             [&](const auto& holding) { return holding == native_object(qp); })) {
+      return post(native_object(qp), chain, bad);
     }
     *bad = chain;
     return ENOMEM;
@@ -92,9 +92,7 @@ void HeldChain::hold(PostSend post, ibv_qp* qp, ibv_send_wr* rest) noexcept {
   bool started = false;
   try {
     rest_.reset(new Rest{post, qp, rest});
-    // A seccomp filter may kill a process that starts a thread.
-    const bool sandboxed = under_preload() && rdmashim_preload_is_sandboxed();
-    if (!sandboxed && rest_->block_others()) {
+    if (observer().may_start_thread() && rest_->block_others()) {
       std::thread([shared = rest_] { shared->push_all(); }).detach();
       started = true;
     }

@@ -223,7 +223,7 @@ Result<Survey> survey(const SurveyOptions& options) {
   Error& obstacle = asked_all.error();
   if (obstacle.error_class() == ErrorClass::invalid && obstacle.domain != Domain::mad_status)
     return fail(obstacle);
-  for (auto& [id, verdict] : found.features) {
+  for (auto& [id, verdict, others] : found.features) {
     if (!verdict.reason) verdict = {.evidence = "not asked", .reason = obstacle.reason};
   }
   found.obstacle = std::move(obstacle);

@@ -1,5 +1,5 @@
-#include "probes/json_writer.hpp"
-#include "probes/report_json.hpp"
+#include "report/json_writer.hpp"
+#include "report/writer.hpp"
 #include "shim/mad/survey.hpp"
 
 namespace rdmashim::mad {

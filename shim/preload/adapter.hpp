@@ -1,10 +1,10 @@
 // From a verb to the dispatch, and from its status back to the verb's own convention.
 #pragma once
 
-#include "compat/stand_in.hpp"
 #include "shim/entry.hpp"
 #include "shim/preload/contexts.hpp"
 #include "shim/preload/guard.hpp"
+#include "shim/preload/stand_in.hpp"
 
 namespace rdmashim::preload {
 

@@ -50,17 +50,6 @@ struct Registry {
 
 constinit Registry registry;
 
-[[gnu::constructor]] void abandon_busy_contexts_in_children() {
-  if (!under_preload()) return;
-  pthread_atfork(nullptr, nullptr, [] {
-    for (const Registry::Node* node : registry.buckets) {
-      for (; node != nullptr; node = node->next) {
-        if (Attached* record = node->record) record->abandoned = record->users != 0;
-      }
-    }
-  });
-}
-
 // One that is in use may be half way through a change: its user was interrupted by exit(), or lost at a fork.
 void discard(Attached* record) {
   if (record != nullptr && record->users == 0) delete record;
@@ -87,7 +76,7 @@ bool is_only_a_plug_in(const ibv_context& context) {
 Result<std::unique_ptr<Attached>> create(ibv_context* context) {
   start_reporting();
   RDMASHIM_TRY(log, Log::open({}));
-  RDMASHIM_TRY(policy, Policy::read({}, Interface::preload));
+  RDMASHIM_TRY(policy, Policy::read({}, kUnmodifiedProgram));
   if (!is_only_a_plug_in(*context)) policy.refuse_stand_ins();
   return std::make_unique<Attached>(context, policy, log);
 }
@@ -101,6 +90,16 @@ Attached::Attached(ibv_context* context, const Policy& policy, const Log& log)
   // verbs_context grows downwards from the context at its end.
   std::memcpy(reinterpret_cast<char*>(&original + 1) - size, reinterpret_cast<char*>(context + 1) - size,
               size);
+}
+
+void abandon_busy_contexts_in_children() {
+  pthread_atfork(nullptr, nullptr, [] {
+    for (const Registry::Node* node : registry.buckets) {
+      for (; node != nullptr; node = node->next) {
+        if (Attached* record = node->record) record->abandoned = record->users != 0;
+      }
+    }
+  });
 }
 
 void attach(ibv_context* context) {

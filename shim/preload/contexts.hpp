@@ -36,6 +36,9 @@ struct Attached {
 void attach(ibv_context* context);
 void detach(ibv_context* context);
 
+// Registers a fork handler. See InUse.
+void abandon_busy_contexts_in_children();
+
 // Null for a context that was never attached, such as a probe's.
 Attached* attached(const ibv_context* context);
 

@@ -283,10 +283,10 @@ template <class Returned, class... Args>
 constexpr bool returns_a_status(Returned (*)(Args...)) {
   return std::is_same_v<Returned, int>;
 }
-#define RDMASHIM_CHECK_ROW(verb, version, takes, when_missing) \
-  static_assert(((when_missing) != 0) ==                       \
+#define RDMASHIM_CHECK_ROW(verb, version, when_missing) \
+  static_assert(((when_missing) != 0) ==                \
                 (returns_a_status(verb) && Symbol::verb != Symbol::query_qp_data_in_order));
-RDMASHIM_INTERPOSED(RDMASHIM_CHECK_ROW)
+RDMASHIM_DISPATCHED_VERBS(RDMASHIM_CHECK_ROW)
 #undef RDMASHIM_CHECK_ROW
 
 }  // namespace
@@ -295,7 +295,7 @@ RDMASHIM_INTERPOSED(RDMASHIM_CHECK_ROW)
 void* rdmashim_preload_hook(const char* name) try {
   using namespace rdmashim;
 #define RDMASHIM_HOOK(verb, ...) reinterpret_cast<void*>(&preload::verb),
-  void* const hooks[] = {RDMASHIM_INTERPOSED(RDMASHIM_HOOK)};
+  void* const hooks[] = {RDMASHIM_DISPATCHED_VERBS(RDMASHIM_HOOK)};
 #undef RDMASHIM_HOOK
   const auto* symbol =
       std::ranges::find(preload::kSymbols, std::string_view(name), &preload::SymbolRow::name);

@@ -10,7 +10,7 @@
 
 #include "compat/native_call.hpp"
 #include "compat/once.hpp"
-#include "probes/report_json.hpp"
+#include "report/writer.hpp"
 #include "shim/inside.hpp"
 #include "shim/log.hpp"
 #include "shim/preload/services.hpp"
@@ -94,13 +94,6 @@ Repeats* tell_once(const Error& error, bool from_hook) {
   return &repeats;
 }
 
-[[gnu::constructor]] void forget_repeats_in_children() {
-  if (!under_preload()) return;
-  pthread_atfork(nullptr, nullptr, [] {
-    for (Seen* seen = first_seen; seen != nullptr; seen = seen->next) seen->repeats = 0;
-  });
-}
-
 [[gnu::destructor]] void summarise() {
   if (first_seen == nullptr || rdmashim_preload_is_sandboxed()) return;
   const Uncancellable whole;
@@ -118,6 +111,12 @@ Repeats* tell_once(const Error& error, bool from_hook) {
 }
 
 }  // namespace
+
+void forget_repeats_in_children() {
+  pthread_atfork(nullptr, nullptr, [] {
+    for (Seen* seen = first_seen; seen != nullptr; seen = seen->next) seen->repeats = 0;
+  });
+}
 
 void start_reporting() { sinks(); }
 

@@ -14,6 +14,9 @@ using Repeats = std::atomic<std::uint64_t>;
 // Reads the settings, which a report would otherwise do when the program may have changed its folder.
 void start_reporting();
 
+// Registers a fork handler.
+void forget_repeats_in_children();
+
 // `fallback` is empty for a call that failed.
 void report(const Error& error, std::string_view fallback = "");
 

@@ -65,12 +65,9 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attr) {
   const auto native = RDMASHIM_ORIGINAL(context, create_qp_ex);
-  // An XRC receiver and an RSS QP have no CQs, and may leave anything in these members.
   ibv_cq* none = nullptr;
-  const bool has_queues =
-      attr->qp_type != IBV_QPT_XRC_RECV && (attr->comp_mask & IBV_QP_INIT_ATTR_IND_TABLE) == 0;
-  const RealCq send(has_queues ? attr->send_cq : none);
-  const RealCq receive(has_queues && attr->qp_type != IBV_QPT_XRC_SEND ? attr->recv_cq : none);
+  const RealCq send(has_send_cq(*attr) ? attr->send_cq : none);
+  const RealCq receive(has_recv_cq(*attr) ? attr->recv_cq : none);
   const auto size = size_of(*attr);
   if (!size) return observe(native, {}, context, attr);
   return intercept(

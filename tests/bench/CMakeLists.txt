@@ -21,8 +21,8 @@ rdmashim_benchmark(open_shim SOURCES open_once.c LIBRARIES rdmashim)
 rdmashim_benchmark(open_verbs SOURCES open_once.c LIBRARIES ${RDMASHIM_IBVERBS_LIBRARY})
 target_compile_definitions(bench_open_verbs PRIVATE WITH_VERBS)
 
-# Two of the scripts count exactly, and so are tests as well. tests/unit runs the other on a fake host.
-add_dependencies(unit_tests bench_on_device)
+# Two of the scripts count exactly, and so are tests as well. tests/shim runs the other on a fake host.
+add_dependencies(shim_tests bench_on_device)
 add_dependencies(cli_tests bench_scale)
 add_dependencies(host_tests bench_idle_provider)
 add_test(NAME NativePath.AddsNoInstructionAndTheEmulationAllocatesNothing

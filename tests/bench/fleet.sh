@@ -4,7 +4,7 @@
 set -euo pipefail
 shopt -s inherit_errexit
 
-fixtures=$(realpath "$(dirname "$(realpath "$0")")/../fleet/reports")
+fixtures=$(realpath "$(dirname "$(realpath "$0")")/../report/reports")
 read -ra sizes <<<"${RDMASHIM_FLEET_SIZES:-1000 10000}"
 rounds=${RDMASHIM_FLEET_ROUNDS:-3}
 if [[ ! "$rounds ${sizes[*]}" =~ ^[1-9][0-9]*( [1-9][0-9]*)+$ ]]; then

@@ -73,9 +73,9 @@ TEST(Reference, ListsEveryFallback) {
     const std::string_view linked = fallback.tier != Tier::exact        ? "named"
                                     : fallback.exact_only_if != nullptr ? "by driver"
                                                                         : "on";
-    const std::string_view preloaded = fallback.preloaded == Preloaded::same    ? linked
-                                       : fallback.preloaded == Preloaded::named ? "named"
-                                                                                : "never";
+    const std::string_view preloaded = fallback.needs == Needs::handles ? "never"
+                                       : fallback.named_without_handles ? "named"
+                                                                        : linked;
     for (const std::string_view feature : split(fallback.features, " "))
       EXPECT_TRUE(Feature::find(feature)) << feature;
     made +=

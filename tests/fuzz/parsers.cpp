@@ -10,15 +10,15 @@
 #include "compat/cgroup.hpp"
 #include "compat/handles.hpp"
 #include "compat/mad_status.hpp"
-#include "probes/difference.hpp"
-#include "probes/fleet.hpp"
-#include "probes/fleet_common.hpp"
-#include "probes/json_writer.hpp"
-#include "probes/profile.hpp"
-#include "probes/report_json.hpp"
-#include "probes/report_lookup.hpp"
-#include "probes/report_reader.hpp"
-#include "probes/report_stream.hpp"
+#include "report/fleet/common.hpp"
+#include "report/fleet/difference.hpp"
+#include "report/fleet/fleet.hpp"
+#include "report/gate/profile.hpp"
+#include "report/json_writer.hpp"
+#include "report/lookup.hpp"
+#include "report/reader.hpp"
+#include "report/stream.hpp"
+#include "report/writer.hpp"
 #include "shim/endpoint.hpp"
 #include "shim/mad/request.hpp"
 
@@ -36,7 +36,7 @@ MadBytes bytes_of(std::string_view input) {
 // The canonical spelling of a requirement reads as itself.
 void requirements(std::string_view input) {
   Requirements first;
-  static_cast<void>(first.allow(input));
+  static_cast<void>(first.fallbacks.allow(input));
   if (!first.add(input, false)) return;
   for (const Requirement& line : first.lines) {
     Requirements again;

@@ -1,10 +1,10 @@
 // Random reports and requirements.
-#include "probes/assessment.hpp"
-#include "probes/difference.hpp"
-#include "probes/fleet_common.hpp"
-#include "probes/report_json.hpp"
-#include "probes/report_lookup.hpp"
-#include "probes/report_reader.hpp"
+#include "report/fleet/common.hpp"
+#include "report/fleet/difference.hpp"
+#include "report/gate/assessment.hpp"
+#include "report/lookup.hpp"
+#include "report/reader.hpp"
+#include "report/writer.hpp"
 #include "tests/properties/properties.hpp"
 
 namespace rdmashim::test {
@@ -75,7 +75,7 @@ Requirements any_requirements() {
   Requirements requirements{.certain = any_below(4) == 0};
   for (std::size_t left = 1 + any_below(2); left > 0; --left)
     RC_ASSERT(requirements.add(any_requirement(), false).has_value());
-  if (any_bool()) RC_ASSERT(requirements.allow("odp.pin").has_value());
+  if (any_bool()) RC_ASSERT(requirements.fallbacks.allow("odp.pin").has_value());
   return requirements;
 }
 
@@ -129,7 +129,7 @@ TEST(RequirementProperties, AskingForMoreNeverHelpsAndAllowingMoreNeverHarms) {
     Requirements stricter = asked, wishful = asked, lenient = asked;
     RC_ASSERT(stricter.add(any_requirement(), false).has_value());
     RC_ASSERT(wishful.add(any_requirement(), true).has_value());
-    lenient.allowed.set();
+    lenient.fallbacks.allowed.set();
     const auto rank = [&](const Requirements& requirements) {
       return static_cast<int>(outcome_of(report, requirements));
     };

@@ -120,21 +120,21 @@ Word call_system(Word a, Word b, Word c, Word d, Word e, Word f) {
     return call<Symbol::verb>(__builtin_return_address(0), a, b, c, d, e, f);                           \
   }                                                                                                     \
   asm(".symver stub_" #verb ", ibv_" #verb "@@IBVERBS_" version);
-RDMASHIM_INTERPOSED(RDMASHIM_EXPORT)
+RDMASHIM_DISPATCHED_VERBS(RDMASHIM_EXPORT)
 #undef RDMASHIM_EXPORT
 
 void* exported(std::size_t symbol) {
 #define RDMASHIM_ADDRESS(verb, ...) stub_##verb,
-  static constexpr Verb kStubs[] = {RDMASHIM_INTERPOSED(RDMASHIM_ADDRESS)};
+  static constexpr Verb kStubs[] = {RDMASHIM_DISPATCHED_VERBS(RDMASHIM_ADDRESS)};
 #undef RDMASHIM_ADDRESS
   return reinterpret_cast<void*>(kStubs[symbol]);
 }
 
 // A device tells its library by itself, so those verbs keep the one address that the program can compare.
 void* exported_for_system(std::size_t symbol) {
-#define RDMASHIM_ADDRESS(verb, version, takes, ...) \
-  Takes::takes < Takes::device ? call_system<Symbol::verb> : stub_##verb,
-  static constexpr Verb kStubs[] = {RDMASHIM_INTERPOSED(RDMASHIM_ADDRESS)};
+#define RDMASHIM_ADDRESS(verb, ...) \
+  kTakes<decltype(ibv_##verb)> < Takes::device ? call_system<Symbol::verb> : stub_##verb,
+  static constexpr Verb kStubs[] = {RDMASHIM_DISPATCHED_VERBS(RDMASHIM_ADDRESS)};
 #undef RDMASHIM_ADDRESS
   return reinterpret_cast<void*>(kStubs[symbol]);
 }

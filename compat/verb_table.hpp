@@ -1,0 +1,71 @@
+// The functions that libibverbs exports: each one's name without ibv_, its symbol version, and what it
+// returns to say that it is not supported. The version must be exact: older versions have other structure
+// layouts.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cerrno>
+
+namespace rdmashim {
+
+// Newer than the oldest headers that the project builds with. Only their types are used.
+int ibv_qp_attach_comp_cntr(ibv_qp* qp, void* counter, void* attr);
+
+}  // namespace rdmashim
+
+// clang-format off
+
+// The verbs that the dispatch can take over from a program. Every one that takes a QP or a CQ must be here.
+#define RDMASHIM_DISPATCHED_VERBS(X) \
+  X(create_comp_channel,    "1.0",  0) \
+  X(destroy_comp_channel,   "1.0",  EOPNOTSUPP) \
+  X(get_device_list,        "1.1",  0) \
+  X(open_device,            "1.1",  0) \
+  X(close_device,           "1.1",  -1) \
+  X(fork_init,              "1.1",  EOPNOTSUPP) \
+  X(query_device,           "1.1",  EOPNOTSUPP) \
+  X(query_port,             "1.1",  EOPNOTSUPP) \
+  X(query_gid,              "1.1",  -1) \
+  X(alloc_pd,               "1.1",  0) \
+  X(dealloc_pd,             "1.1",  EOPNOTSUPP) \
+  X(reg_mr,                 "1.1",  0) \
+  X(rereg_mr,               "1.1",  -1) /* IBV_REREG_MR_ERR_INPUT: the MR is intact */ \
+  X(dereg_mr,               "1.1",  EOPNOTSUPP) \
+  X(create_cq,              "1.1",  0) \
+  X(resize_cq,              "1.1",  EOPNOTSUPP) \
+  X(destroy_cq,             "1.1",  EOPNOTSUPP) \
+  X(get_cq_event,           "1.1",  -1) \
+  X(ack_cq_events,          "1.1",  0) \
+  X(create_srq,             "1.1",  0) \
+  X(modify_srq,             "1.1",  EOPNOTSUPP) \
+  X(destroy_srq,            "1.1",  EOPNOTSUPP) \
+  X(create_qp,              "1.1",  0) \
+  X(modify_qp,              "1.1",  EOPNOTSUPP) \
+  X(query_qp,               "1.1",  EOPNOTSUPP) \
+  X(destroy_qp,             "1.1",  EOPNOTSUPP) \
+  X(attach_mcast,           "1.1",  EOPNOTSUPP) \
+  X(detach_mcast,           "1.1",  EOPNOTSUPP) \
+  X(create_ah,              "1.1",  0) \
+  X(destroy_ah,             "1.1",  EOPNOTSUPP) \
+  X(get_async_event,        "1.1",  -1) \
+  X(ack_async_event,        "1.1",  0) \
+  X(qp_to_qp_ex,            "1.6",  0) \
+  X(reg_mr_iova,            "1.7",  0) \
+  X(reg_mr_iova2,           "1.8",  0) \
+  X(import_device,          "1.10", 0) \
+  X(query_ece,              "1.10", EOPNOTSUPP) \
+  X(set_ece,                "1.10", EOPNOTSUPP) \
+  X(reg_dmabuf_mr,          "1.12", 0) \
+  X(query_qp_data_in_order, "1.14", 0) /* no order is promised */ \
+  X(qp_attach_comp_cntr,    "1.18", EOPNOTSUPP)
+
+// The verbs that are only called.
+#define RDMASHIM_OTHER_VERBS(X) \
+  X(free_device_list,       "1.1",  0) \
+  X(query_pkey,             "1.1",  -1) \
+  X(query_srq,              "1.1",  EOPNOTSUPP) \
+  X(create_ah_from_wc,      "1.1",  0) \
+  X(is_fork_initialized,    "1.13", 0)
+
+// clang-format on

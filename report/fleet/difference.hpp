@@ -1,0 +1,31 @@
+// What differs between two reports.
+#pragma once
+
+#include "report/fleet/traits.hpp"
+
+namespace rdmashim {
+
+struct Change {
+  Trait before;
+  Trait after;
+};
+
+// Of the host, or of a pair of devices. One of the two names is empty for a device that came or went.
+struct Changes {
+  std::string_view before;
+  std::string_view after;
+  std::vector<Change> context;  // versions, which explain a change and are not one
+  std::vector<Change> traits;
+};
+
+// It points into the reports.
+struct Difference {
+  Changes host;
+  std::vector<Changes> devices;
+  std::size_t changes = 0;
+  std::size_t not_compared = 0;  // only one of the reports went deep enough
+};
+
+Difference compare(const Report& before, const Report& after);
+
+}  // namespace rdmashim

@@ -1,0 +1,44 @@
+// Whether a host meets requirements.
+#pragma once
+
+#include "report/gate/requirements.hpp"
+
+namespace rdmashim {
+
+// From best to worst. These numbers are in the C ABI.
+enum class Outcome : std::uint8_t { met, fallback, could_not_tell, unmet };
+
+inline constexpr Outcome kOutcomes[] = {Outcome::met, Outcome::fallback, Outcome::could_not_tell,
+                                        Outcome::unmet};
+
+// For programs, "could_not_tell"; and for people, "could not tell".
+std::string_view name(Outcome outcome);
+std::string_view in_words(Outcome outcome);
+
+// The answer to one requirement.
+struct Judgement {
+  Outcome outcome = Outcome::could_not_tell;
+  std::string evidence;
+  std::string remedy;
+  Layers refused_by;
+  bool likely = false;
+  std::string_view fallback;  // the one that meets it
+  std::optional<Level> needs_level;
+
+  // The layers, the fallback and the evidence as one phrase.
+  std::string why() const;
+};
+
+struct Assessment {
+  Outcome outcome = Outcome::met;        // the worst of the required lines
+  const DeviceReport* device = nullptr;  // in the report; null when it has none
+  std::vector<Judgement> lines;          // one for each requirement, in their order
+};
+
+// One for each device, the best first, so the first is the host's answer. A host with no device gets one too.
+std::vector<Assessment> assess(const Report& report, const Requirements& requirements);
+
+// Probes as deep as the requirements need, and no deeper than the options say.
+Result<Report> probe_for(const Requirements& requirements, ProbeOptions options);
+
+}  // namespace rdmashim

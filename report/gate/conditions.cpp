@@ -1,0 +1,44 @@
+#include "report/gate/conditions.hpp"
+
+#include "compat/addressing.hpp"
+
+namespace rdmashim {
+namespace {
+
+Verdict usable_port(const DeviceReport& device, std::optional<LinkLayer> link_layer) {
+  Verdict unread{.evidence = "the report does not give the state of the ports"};
+  if (device.ports.empty()) return unread;
+  Verdict verdict =
+      unsupported(Layer::driver, text("it has no {} port", name(link_layer.value_or(LinkLayer{}))));
+  for (const Port& port : device.ports) {
+    if (link_layer && port.link_layer != link_layer && port.link_layer != LinkLayer::unknown) continue;
+    const auto usable = check_usable(port, device.iwarp);
+    if (!port.state || (link_layer && port.link_layer != link_layer)) {
+      verdict = unread;
+    } else if (!usable && usable.error().likely) {
+      verdict = {.evidence = usable.error().message, .needs_level = Level::context};
+    } else if (usable) {
+      return supported(text("port {} is active", port.number));
+    } else if (conclusive(verdict.state)) {
+      verdict = unsupported(usable.error().layer, usable.error().message);
+      verdict.reason = usable.error().reason;
+    }
+  }
+  return verdict;
+}
+
+}  // namespace
+
+Verdict conditions::active_port(const DeviceReport& device) { return usable_port(device, std::nullopt); }
+Verdict conditions::infiniband_port(const DeviceReport& device) {
+  return usable_port(device, LinkLayer::infiniband);
+}
+Verdict conditions::ethernet_port(const DeviceReport& device) {
+  return usable_port(device, LinkLayer::ethernet);
+}
+
+Verdict conditions::ib_transport(const DeviceReport& device) {
+  return device.iwarp ? unsupported(Layer::driver, "it is an iWARP device") : supported("InfiniBand or RoCE");
+}
+
+}  // namespace rdmashim

@@ -1,0 +1,147 @@
+// What is built and installed: its headers, its dependencies, and programs that use it.
+#include <gmock/gmock.h>
+
+#include <fstream>
+
+#include "tests/fakes/fake_host.hpp"
+#include "tests/support/reasons.hpp"
+
+namespace rdmashim::fake {
+namespace {
+
+using testing::HasSubstr;
+
+// The script's arguments are $1, $2 and so on.
+test::Output shell(const std::string& script, const std::vector<std::string>& arguments = {}) {
+  std::vector<std::string> argv{"bash", "-euo", "pipefail", "-c", script, "-"};
+  argv.insert(argv.end(), arguments.begin(), arguments.end());
+  const auto set = [](const std::string& name, const char* value) { return name + "=" + value; };
+  return test::run({argv,
+                    {set("LC_ALL", "C"), set("CC", RDMASHIM_CC), set("CXX", RDMASHIM_CXX),
+                     set("CMAKE", RDMASHIM_CMAKE), set("SOURCE", RDMASHIM_SOURCE_DIR)}});
+}
+
+test::Output compile_c(const std::string& code) {
+  return shell(
+      R"("$CC" -std=c99 -pedantic-errors -Wall -Wextra -Werror -I"$SOURCE/include" -fsyntax-only -xc - <<<"$1")",
+      {code});
+}
+
+TEST(Headers, EachCHeaderIsPedanticC99ByItself) {
+  int count = 0;
+  for (const auto& file : std::filesystem::directory_iterator(RDMASHIM_SOURCE_DIR "/include/rdmashim")) {
+    if (file.path().extension() != ".h") continue;
+    const test::Output output = compile_c("#include <rdmashim/" + file.path().filename().string() + ">");
+    EXPECT_EQ(output.status, 0) << output.err;
+    ++count;
+  }
+  EXPECT_GT(count, 5);
+}
+
+TEST(Headers, TheCxxHeaderIsPedanticCxx17) {
+  const test::Output output =
+      shell(R"("$CXX" -std=c++17 -pedantic-errors -Wall -Wextra -Wshadow -Werror -I"$SOURCE/include" \
+      -fsyntax-only -xc++ - <<<'#include <rdmashim/rdmashim.hpp>')");
+  EXPECT_EQ(output.status, 0) << output.err;
+}
+
+TEST(Headers, AHandleIsNoQpAndNoCq) {
+  const auto compiles = [](const std::string& call) {
+    return compile_c(
+               "#include <rdmashim/rdmashim.h>\nrdmashim_sq sq; rdmashim_poller poller; struct ibv_qp* qp;\n"
+               "void use(void) { " +
+               call + "; }")
+               .status == 0;
+  };
+  EXPECT_TRUE(compiles("rdmashim_wr_start(sq); rdmashim_end_poll(poller); ibv_destroy_qp(qp)"));
+  for (const char* call : {"ibv_destroy_qp(sq)", "ibv_wr_start(sq)", "ibv_destroy_qp((struct ibv_qp*)sq)",
+                           "ibv_destroy_cq(poller)", "ibv_cq_ex_to_cq(poller)", "rdmashim_wr_start(qp)"})
+    EXPECT_FALSE(compiles(call)) << call;
+}
+
+TEST(Programs, StartWithNoLibibverbsAndSayWhatIsMissing) {
+  const FakeHost host({.library = {0}, .devices = {{"rxe0", drivers::rxe()}}});
+  const test::Output output = host.run({test::built("example_pingpong")});
+  EXPECT_EQ(output.status, 1);
+  ASSERT_THAT(output.err, testing::AllOf(HasSubstr("library_missing"), HasSubstr("install rdma-core")));
+  test::provoked("library_missing");
+}
+
+TEST(Programs, RunOnReleasesThatLackNewerSymbols) {
+  for (const auto& [kernel, release] :
+       {std::pair(kernels::v3_10, 17), {kernels::v4_19, 28}, {kernels::v6_1, 44}}) {
+    const FakeHost host(
+        {.kernel = kernel, .library = {release}, .devices = {{"mlx5_0", drivers::mlx5_ib()}}});
+    const test::Output output = host.run({test::built("example_rdma_write")});
+    EXPECT_EQ(output.status, 0) << release << ": " << output.err;
+    EXPECT_EQ(output.out.find("wr_api.emulate") != std::string::npos, release == 17) << output.out;
+  }
+}
+
+#ifndef RDMASHIM_INSTRUMENTED
+
+TEST(Programs, MakeTheSameSystemCallsAsWithRawVerbs) {
+  const FakeHost host({.devices = {{"rxe0", drivers::rxe()}}});
+  const test::Output output = host.run({RDMASHIM_SOURCE_DIR "/tests/bench/system_calls.sh", "--here"},
+                                       {"RDMASHIM_BUILD=" RDMASHIM_BIN_DIR "/.."});
+  EXPECT_EQ(output.status, 0) << output.out << output.err;
+}
+
+TEST(Binaries, NeedOnlyWhatEveryGlibcSystemHas) {
+  for (const std::string& file : {std::string(RDMASHIM_LIB_DIR "/librdmashim.so"), test::built("rdmashim")}) {
+    const std::string needed = shell(R"(objdump -p "$1" | awk '$1 == "NEEDED" { print $2 }')", {file}).out;
+    // Before 2.34, glibc is several files. It loads libgcc_s itself, to cancel a thread.
+    EXPECT_THAT(needed,
+                testing::MatchesRegex("((lib(c|m|dl|rt|pthread|gcc_s)|ld[-a-z0-9_]*)\\.so\\.[0-9]+\n)+"))
+        << file;
+  }
+}
+
+TEST(Binaries, TheLibraryExportsOnlyItsVersionedCInterface) {
+  const std::string exported = shell(R"(nm -D --defined-only "$1" | awk '$2 != "A" { print $3 }')",
+                                     {RDMASHIM_LIB_DIR "/librdmashim.so"})
+                                   .out;
+  EXPECT_THAT(exported, testing::MatchesRegex("(rdmashim_[a-z0-9_]+@@RDMASHIM_[A-Z0-9_.]+\n)+"));
+}
+
+// An addition needs a new pin, from print_abi. Any other difference breaks programs that are already built.
+#ifdef __x86_64__
+TEST(Binaries, KeepThePinnedSymbolsLayoutsAndValues) {
+  const test::Output output =
+      shell(R"(cd "$SOURCE/tests/package"; ./print_abi "$1" | diff -u abi-x86_64.txt -)",
+            {RDMASHIM_LIB_DIR "/librdmashim.so"});
+  EXPECT_EQ(output.status, 0) << output.out << output.err;
+}
+#endif
+
+TEST(Installing, AMovedPrefixServesCMakeAndPkgConfig) {
+  const FakeHost host({.devices = {{"rxe0", drivers::rxe()}}});
+  const std::filesystem::path folder = host.sysfs().parent_path();
+  std::ofstream(folder / "CMakeLists.txt") << R"(
+cmake_minimum_required(VERSION 3.25)
+project(user C)
+find_package(rdmashim 0.1 REQUIRED)
+add_executable(with_cmake $ENV{SOURCE}/examples/rate_limit.c)
+target_link_libraries(with_cmake rdmashim::rdmashim)
+)";
+  const test::Output built = shell(R"script(
+cd "$2"
+"$CMAKE" --install "$1" --prefix "$PWD/first"
+mv first moved
+"$CMAKE" -S . -B user -DCMAKE_PREFIX_PATH="$PWD/moved"
+"$CMAKE" --build user
+export PKG_CONFIG_PATH=$(dirname "$(find "$PWD/moved" -name rdmashim.pc)")
+"$CC" "$SOURCE/examples/rate_limit.c" -o user/with_pkg_config $(pkg-config --cflags --libs rdmashim) \
+  -Wl,-rpath,"$(pkg-config --variable=libdir rdmashim)"
+)script",
+                                   {RDMASHIM_BIN_DIR "/..", folder});
+  ASSERT_EQ(built.status, 0) << built.out << built.err;
+  for (const char* program : {"user/with_cmake", "user/with_pkg_config"})
+    EXPECT_EQ(host.run({folder / program}, {"RDMASHIM_ALLOW=rate_limit.drop"}).status, 0) << program;
+  EXPECT_THAT(host.run({folder / "moved/bin/rdmashim", "probe"}).out, HasSubstr("rxe0"));
+}
+
+#endif
+
+}  // namespace
+}  // namespace rdmashim::fake

@@ -1,0 +1,1 @@
+rdmashim_host_tests(probes_tests)
