@@ -40,7 +40,7 @@ const Registration kCheck(
       ReportSource& source = arguments->source;
       return {arguments->wanted.with(
                   {{"report", "FILE", "Check a saved report instead of this host; - is standard input",
-                    &source.file},
+                    FileName{&source.file}},
                    {"device", "NAME", "Only this device; may be repeated", &source.devices},
                    {"level", "LEVEL", "Probe no deeper than kernel, context, objects (default) or traffic",
                     &source.level},

@@ -40,14 +40,15 @@ Error wrong_option(const Command& command, std::string_view word) {
 
 // Of two settings the last counts, but a file would be passed over without a word.
 Result<> check_repeat(const Option& option, std::set<const Option*>& seen) {
-  const std::string_view value = option.value_name;
-  if (seen.insert(&option).second || (value != "FILE" && value != "PROFILE" && value != "REPORT")) return {};
+  if (seen.insert(&option).second || !std::holds_alternative<FileName>(option.target)) return {};
   return fail(Error("bad_argument", text("--{} is given twice", option.name)).fix("give it once"));
 }
 
 void store(const Option& option, const char* value) {
   if (bool* const* flag = std::get_if<bool*>(&option.target)) {
     **flag = true;
+  } else if (const auto* file = std::get_if<FileName>(&option.target)) {
+    *file->path = value;
   } else if (std::string* const* word = std::get_if<std::string*>(&option.target)) {
     **word = value;
   } else {

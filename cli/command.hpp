@@ -13,12 +13,17 @@ namespace rdmashim::cli {
 
 enum class Exit : int { yes = 0, no = 1, usage = 2, could_not_tell = 3 };
 
+// The target of an option that names a file.
+struct FileName {
+  std::string* path;
+};
+
 struct Option {
   const char* name;  // without its dashes
   std::string_view value_name;
   std::string_view help;
   // A list may be repeated, and takes commas.
-  std::variant<bool*, std::string*, std::vector<std::string>*> target;
+  std::variant<bool*, FileName, std::string*, std::vector<std::string>*> target;
 };
 
 struct Command {

@@ -45,7 +45,7 @@ void describe(Page& page, Feature feature) {
 void describe(Page& page, Fallback fallback) {
   heading(page, fallback->id, "fallback");
   line(page, "effect", fallback->effect);
-  line(page, "replaces", fallback->features);
+  line(page, "replaces", fallback->feature);
   line(page, "default",
        fallback->tier == Tier::exact ? "on: it changes no meaning"
                                      : text("off: allow it with RDMASHIM_ALLOW={}", fallback->id));

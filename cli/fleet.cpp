@@ -103,7 +103,7 @@ const Registration kFleet("fleet", "Group many hosts by behaviour, and check the
                {"common", "", "Write the report of what every host can do, instead of the summary",
                 &arguments->common},
                {"format", "FORMAT", "text (default), json or html", &arguments->format},
-               {"output", "FILE", "Replace this file instead of printing", &arguments->output.path},
+               {"output", "FILE", "Replace this file instead of printing", FileName{&arguments->output.path}},
                {"all", "", "List every host, group and feature in the text", &arguments->all}}),
           [arguments] { return run_fleet(*arguments); }, &arguments->paths, "[FILE | FOLDER | -]..."};
 });

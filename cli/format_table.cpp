@@ -135,8 +135,8 @@ void feature_rows(Page& page, const DeviceReport& device, bool all) {
 
 std::string limit_text(const Limit& limit) {
   if (!limit.value) return std::string(name(limit.source));
-  const bool in_bytes = limit.name == "memlock" || limit.name == "max_mr_size" ||
-                        limit.name == "max_msg_sz" || limit.name == "max_registrable";
+  const auto row = LimitName::find(limit.name);
+  const bool in_bytes = row && (*row)->in_bytes;
   constexpr std::uint64_t kMiB = 1 << 20;
   const std::uint64_t rounded = *limit.value > 100 * kMiB ? *limit.value / kMiB * kMiB : *limit.value;
   return in_bytes ? byte_count(rounded) : text("{}", *limit.value);

@@ -58,11 +58,11 @@ const Registration kProbe("probe", "Report what works on each device of this hos
   return {{{"device", "NAME", "Only this device; may be repeated", &source.devices},
            {"level", "LEVEL", "How deep: kernel, context, objects (default) or traffic", &source.level},
            {"format", "FORMAT", "table (default), json, prometheus, nfd or slurm", &arguments->format},
-           {"output", "FILE", "Replace this file instead of printing", &arguments->output.path},
+           {"output", "FILE", "Replace this file instead of printing", FileName{&arguments->output.path}},
            {"all", "", "Give every feature a row of the table", &arguments->all},
            {"indent", "", "Spread JSON over short lines, as on a terminal; pdsh cuts long ones",
             &arguments->indent},
-           {"report", "FILE", "Show a saved report instead of probing", &source.file},
+           {"report", "FILE", "Show a saved report instead of probing", FileName{&source.file}},
            {"timeout", "SECONDS", "How long one step may take (default 5)", &source.timeout}},
           [arguments] { return run_probe(*arguments); }};
 });

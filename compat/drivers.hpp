@@ -57,7 +57,9 @@ struct Driver {
 
   // Posting.
   bool drains_send_queue = false;  // the kernel frees SQ slots, whether or not the CQ is polled
+  bool loses_late_posts = false;   // a WR that is posted after the QP has failed never completes
   bool needs_inline_flag = false;  // ibv_wr_* goes by IBV_SEND_INLINE, and not by the setter that was called
+  unsigned sees_full_queue_since = 0;   // the rdma-core release before which ibv_wr_* can overwrite WQEs
   std::uint64_t lacks_operations = 0;   // send_ops_flags that it refuses whatever the device advertises
   bool doorbell_loses_errno = false;    // a post to a QP that is not connected gives a bare -1
   bool silent_on_access_error = false;  // on some kernels a refused rkey times out at the requester

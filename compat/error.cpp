@@ -128,7 +128,24 @@ std::string Error::headline() const {
 
 std::string Error::describe() const { return text("{}\n  remedy: {}", headline(), printable(remedy)); }
 
-Refusal refused_by_system(const char* call) { return {call, errno, {}}; }
+Refusal refused_by_system(const char* call, Makes makes) { return {call, errno, {}, makes}; }
+
+std::string upgrade_remedy(Layers layers) {
+  constexpr std::pair<Layer, std::string_view> kUpgrades[] = {
+      {Layer::library, "a newer libibverbs"},
+      {Layer::provider, "a provider that has it"},
+      {Layer::kernel, "a kernel that has it"},
+      {Layer::driver, "a device and driver that have it"},
+      {Layer::host, "a change to the host's configuration"},
+      {Layer::fabric, "a change to the fabric"},
+  };
+
+  std::vector<std::string_view> parts;
+  for (const auto& [layer, part] : kUpgrades) {
+    if (layers.has(layer) && std::ranges::count(parts, part) == 0) parts.push_back(part);
+  }
+  return parts.empty() ? "use a host that has it" : "it needs " + join(parts, " and ");
+}
 
 Error unknown_name(std::string_view kind, std::string_view word, const std::vector<std::string_view>& valid) {
   constexpr std::size_t kFew = 64;

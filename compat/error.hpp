@@ -31,11 +31,22 @@ struct NativeFailure {
   int left_in_errno = 0;  // 0 when the call left errno alone
 };
 
+// What a call would have made, where that narrows the cause of its failure.
+enum class Makes : std::uint8_t { other, descriptor, context, queue };
+
+// What a program was doing when it met an error.
+enum class Activity : std::uint8_t {
+  control,
+  data_path,
+  asking,  // programs make this call to learn whether it is supported, and go on without it
+};
+
 // A failed native call, whatever its return convention. Small, and free to make.
 struct Refusal {
   const char* call;
   int code;   // a positive errno, or 0 when the call gave none
   Layers by;  // set only when the refusal was seen to be made in user space
+  Makes makes = Makes::other;
   NativeFailure native = {};
 
   // Stubs and kernels of different ages spell "I do not have this" in different ways.
@@ -59,6 +70,7 @@ struct [[nodiscard]] Error {
   std::string message;
   std::string remedy;
   NativeFailure native;
+  Activity activity = Activity::control;
 
   Error();
   explicit Error(Reason why);
@@ -79,6 +91,10 @@ struct [[nodiscard]] Error {
   Error&& in(std::string_view field_name, std::optional<std::uint64_t> asked_for = {},
              std::optional<std::uint64_t> most = {}) &&;
   Error&& fix(std::string how) &&;
+  Error&& during(Activity what) && {
+    activity = what;
+    return std::move(*this);
+  }
   Error&& inferred(bool is_inferred = true) &&;
 
   ErrorClass error_class() const { return reason->error_class; }
@@ -103,7 +119,10 @@ using Native = tl::expected<T, Refusal>;
 inline tl::unexpected<Error> fail(Error error) { return tl::unexpected<Error>(std::move(error)); }
 
 // A system call failed just now.
-Refusal refused_by_system(const char* call);
+Refusal refused_by_system(const char* call, Makes makes = Makes::other);
+
+// What it takes to get a feature that these layers lack.
+std::string upgrade_remedy(Layers layers);
 
 // A misspelt name, with the nearest valid one; or with all of them, when they are few.
 Error unknown_name(std::string_view kind, std::string_view word, const std::vector<std::string_view>& valid);

@@ -17,7 +17,7 @@ Error explain_exhaustion(const Refusal& refusal, std::string_view device) {
         .in("RLIMIT_NOFILE", {}, files.rlim_cur);
   }
   // The kernel says EAGAIN, but some providers lose the code of a failed open.
-  const bool opening = std::string_view(refusal.call) == "ibv_open_device";
+  const bool opening = refusal.makes == Makes::context;
   if (refusal.code != EAGAIN && !opening) return refusal;
   const auto quota = exhausted_rdma_quota(device, opening ? "hca_handle" : "hca_object");
   if (!quota) return refusal;

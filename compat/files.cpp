@@ -15,7 +15,7 @@ namespace rdmashim {
 
 Native<std::string> read_file(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) return tl::unexpected(refused_by_system("open"));
+  if (!file) return tl::unexpected(refused_by_system("open", Makes::descriptor));
   std::string content;
   std::array<char, 4096> block;
   while (const ssize_t got = TEMP_FAILURE_RETRY(read(file.get(), block.data(), block.size()))) {

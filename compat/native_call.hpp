@@ -91,11 +91,17 @@ class NativeCall<R(Args...)> {
   }
 
  private:
+  template <class... Objects>
+  static constexpr bool kReturns = (std::is_same_v<R, Objects*> || ...);
+  static constexpr Makes kMakes = kReturns<ibv_context>                                  ? Makes::context
+                                  : kReturns<ibv_qp, ibv_cq, ibv_cq_ex, ibv_srq, ibv_wq> ? Makes::queue
+                                                                                         : Makes::other;
+
   template <class Returned>
   [[gnu::cold]] Refusal refusal(Returned returned) const {
     const int left_in_errno = errno;
     if (on_refusal != nullptr) on_refusal();
-    Refusal refused{name_, left_in_errno, {}, {true, 0, left_in_errno}};
+    Refusal refused{name_, left_in_errno, {}, kMakes, {true, 0, left_in_errno}};
     if constexpr (!std::is_pointer_v<R>) {
       refused.code = error_code(returned);
       refused.native.returned = returned;

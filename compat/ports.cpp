@@ -48,7 +48,7 @@ Native<std::optional<Gid>> read_gid(const KernelDevice& device, const Port& port
     return read_file(device.path(text("ports/{}/{}/{}", port.number, table, index)));
   };
   const auto shown = read("gids");
-  if (!shown && std::string_view(shown.error().call) == "open") return tl::unexpected(shown.error());
+  if (!shown && shown.error().makes == Makes::descriptor) return tl::unexpected(shown.error());
   // Older kernels fail the read of an empty slot; newer ones show zeros.
   ibv_gid gid{};
   if (!shown || inet_pton(AF_INET6, shown->c_str(), gid.raw) != 1 || !is_filled(gid, port, iwarp))

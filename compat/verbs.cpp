@@ -47,6 +47,11 @@ const std::string& verbs_path() {
   });
 }
 
+std::optional<std::uint64_t> verbs_release() {
+  const auto parts = split(base_name(verbs_path()), ".");
+  return parts.size() >= 6 ? whole_number(parts[4]) : std::nullopt;
+}
+
 Result<DeviceList> DeviceList::get() {
   RDMASHIM_TRY(library, load_verbs());
   int count = 0;

@@ -40,6 +40,9 @@ const Verbs& verbs();
 // The library's file, with links resolved.
 const std::string& verbs_path();
 
+// The release of rdma-core, which the file's name gives: 44 for libibverbs.so.1.14.44.0.
+std::optional<std::uint64_t> verbs_release();
+
 // The operations that verbs.h reaches through the context. A non-null slot proves nothing: see lacking().
 template <class Function>
 NativeCall<Function> slot(ibv_context* context, Function* ibv_context_ops::*member, const char* name) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "compat/newer_verbs.hpp"
 #include "compat/table_key.hpp"
 #include "probes/verdict.hpp"
 
@@ -17,6 +18,22 @@ struct FeatureRow;
 // An error means "could not tell". It becomes `blocked` or `unknown`, and never `unsupported`.
 using Probe = Result<Verdict>(Session& session, const FeatureRow& feature);
 
+// What it means to treat a feature as missing. One whose row says nothing cannot be withheld.
+struct Withholding {
+  enum Effect : std::uint8_t {
+    none,
+    verb,       // the dispatch refuses its calls; see Device::attempt()
+    operation,  // it is refused in send_ops_flags, and in a posted WR
+    mask_bit,   // ibv_modify_qp refuses the bit
+    field,      // the field of the device's attributes reads as zero
+    claim,      // the device's attributes stop advertising it, and that is all there is to it
+  } effect = none;
+  std::string_view needs = {};     // no host has it without this feature, so it is withheld with that
+  std::uint64_t send_op = 0;       // an operation's bit in send_ops_flags, for the emulation too
+  std::uint64_t device_flags = 0;  // the bits of device_cap_flags_ex that advertise it
+  std::optional<void (*)(ibv_device_attr_ex&)> withdraw = {};  // clears whatever else advertises it
+};
+
 struct FeatureRow {
   std::string_view id;
   Level level;  // the level that settles it on a current kernel
@@ -24,6 +41,13 @@ struct FeatureRow {
   std::string_view summary = {};  // empty where the family's question says it all
   std::uint16_t number = 0;       // the command, method, bit or type
   std::uint16_t qualifier = 0;    // an extended command's body in words; a method's object
+  Withholding withholding = {};
+
+  constexpr FeatureRow withheld(Withholding how = {Withholding::verb}) const {
+    FeatureRow row = *this;
+    row.withholding = how;
+    return row;
+  }
 };
 
 namespace probes {
@@ -43,45 +67,83 @@ Probe umad_abi, umad_register2, umad_smi;                                      /
 namespace catalog {
 using enum Level;
 using namespace probes;
+using enum Withholding::Effect;
+using Row = FeatureRow;
+using Attr = ibv_device_attr_ex;
+
+constexpr Row attr_mask_bit(std::string_view id, std::uint16_t bit, Withholding how = {mask_bit}) {
+  return {id, objects, qp_attr_bit, {}, bit, 0, how};
+}
+
+constexpr Row attr_field(std::string_view id, std::uint16_t index) {
+  return {id, context, device_attr, {}, index, 0, {field}};
+}
 
 // clang-format off
 inline constexpr FeatureRow kRows[] = {
-  {"qp.rc", objects, qp_type, "Reliable connected queue pairs", IBV_QPT_RC},
-  {"qp.uc", objects, qp_type, "Unreliable connected queue pairs", IBV_QPT_UC},
-  {"qp.ud", objects, qp_type, "Unreliable datagram queue pairs", IBV_QPT_UD},
-  {"qp.xrc", objects, qp_xrc, "XRC domains, with sending and receiving queue pairs"},
-  {"qp.raw_packet", objects, qp_type, "Raw Ethernet queue pairs; they need CAP_NET_RAW", IBV_QPT_RAW_PACKET},
-  {"qp.wr_api", objects, qp_wr_api, "Posting with ibv_wr_*"},
-  {"qp.ece", objects, qp_ece, "Enhanced connection establishment"},
-  {"cq.extended", objects, cq_extended, "Polling with ibv_start_poll"},
-  {"cq.timestamp", objects, cq_timestamp, "Completion timestamps from the device"},
-  {"cq.moderation", objects, cq_moderation, "Moderation of completion events"},
-  {"cq.resize", objects, cq_resize, "Resizing a completion queue"},
-  {"srq.basic", objects, srq_basic, "Shared receive queues"},
+  Row{"qp.rc", objects, qp_type, "Reliable connected queue pairs", IBV_QPT_RC}.withheld(),
+  Row{"qp.uc", objects, qp_type, "Unreliable connected queue pairs", IBV_QPT_UC}.withheld(),
+  Row{"qp.ud", objects, qp_type, "Unreliable datagram queue pairs", IBV_QPT_UD}.withheld(),
+  Row{"qp.xrc", objects, qp_xrc, "XRC domains, with sending and receiving queue pairs"}
+    .withheld({.effect = verb, .device_flags = IBV_DEVICE_XRC}),
+  Row{"qp.raw_packet", objects, qp_type, "Raw Ethernet queue pairs; they need CAP_NET_RAW", IBV_QPT_RAW_PACKET}.withheld(),
+  Row{"qp.wr_api", objects, qp_wr_api, "Posting with ibv_wr_*"}.withheld(),
+  Row{"qp.ece", objects, qp_ece, "Enhanced connection establishment"}.withheld(),
+  Row{"cq.extended", objects, cq_extended, "Polling with ibv_start_poll"}.withheld(),
+  Row{"cq.timestamp", objects, cq_timestamp, "Completion timestamps from the device"}
+    .withheld({.effect = verb, .needs = "cq.extended",
+               .withdraw = [](Attr& attr) { attr.completion_timestamp_mask = attr.hca_core_clock = 0; }}),
+  Row{"cq.moderation", objects, cq_moderation, "Moderation of completion events"}
+    .withheld({.effect = verb, .withdraw = [](Attr& attr) { attr.cq_mod_caps = {}; }}),
+  Row{"cq.resize", objects, cq_resize, "Resizing a completion queue"}.withheld(),
+  Row{"srq.basic", objects, srq_basic, "Shared receive queues"}
+    .withheld({.effect = verb, .withdraw = [](Attr& attr) { attr.orig_attr.max_srq = 0; }}),
 
-  {"mr.basic", objects, mr_basic, "Registering ordinary memory"},
-  {"mr.odp", objects, mr_odp, "On-demand paging of a given range"},
-  {"mr.implicit_odp", objects, mr_implicit_odp, "On-demand paging of the whole address space"},
-  {"mr.rereg", objects, mr_rereg, "Changing a region in place"},
-  {"mr.iova", objects, mr_iova, "Registering under an address of the caller's choice"},
-  {"mr.dmabuf", objects, mr_dmabuf, "Registering a dma-buf, such as GPU memory"},
-  {"mr.relaxed_ordering", objects, mr_relaxed_ordering, "PCIe relaxed ordering"},
-  {"mr.advise", objects, mr_advise, "Prefetching an on-demand region"},
-  {"mw.type1", objects, mw_type, "Memory windows bound by a verb", IBV_MW_TYPE_1},
-  {"mw.type2", objects, mw_type, "Memory windows bound by a work request", IBV_MW_TYPE_2},
-  {"dm.alloc", objects, dm_alloc, "Memory on the device"},
+  Row{"mr.basic", objects, mr_basic, "Registering ordinary memory"}.withheld(),
+  Row{"mr.odp", objects, mr_odp, "On-demand paging of a given range"}
+    .withheld({.effect = verb, .withdraw = [](Attr& attr) { attr.odp_caps = {}; attr.xrc_odp_caps = 0; }}),
+  Row{"mr.implicit_odp", objects, mr_implicit_odp, "On-demand paging of the whole address space"}
+    .withheld({.effect = verb, .needs = "mr.odp",
+               .withdraw = [](Attr& attr) { attr.odp_caps.general_caps &= ~std::uint64_t{IBV_ODP_SUPPORT_IMPLICIT}; }}),
+  Row{"mr.rereg", objects, mr_rereg, "Changing a region in place"}.withheld(),
+  Row{"mr.iova", objects, mr_iova, "Registering under an address of the caller's choice"}.withheld(),
+  Row{"mr.dmabuf", objects, mr_dmabuf, "Registering a dma-buf, such as GPU memory"}.withheld(),
+  Row{"mr.relaxed_ordering", objects, mr_relaxed_ordering, "PCIe relaxed ordering"}.withheld(),
+  Row{"mr.advise", objects, mr_advise, "Prefetching an on-demand region"}
+    .withheld({.effect = verb, .needs = "mr.odp"}),
+  Row{"mw.type1", objects, mw_type, "Memory windows bound by a verb", IBV_MW_TYPE_1}
+    .withheld({.effect = verb, .device_flags = IBV_DEVICE_MEM_WINDOW}),
+  Row{"mw.type2", objects, mw_type, "Memory windows bound by a work request", IBV_MW_TYPE_2}
+    .withheld({.effect = verb, .device_flags = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B}),
+  Row{"dm.alloc", objects, dm_alloc, "Memory on the device"}
+    .withheld({.effect = verb, .withdraw = [](Attr& attr) { attr.max_dm_size = 0; }}),
 
-  {"op.send", traffic, op_transfer, "SEND", IBV_WR_SEND},
-  {"op.send_imm", traffic, op_transfer, "SEND with immediate data", IBV_WR_SEND_WITH_IMM},
-  {"op.send_inline", traffic, op_send_inline, "SEND of inline data"},
-  {"op.rdma_write", traffic, op_transfer, "RDMA WRITE", IBV_WR_RDMA_WRITE},
-  {"op.rdma_write_imm", traffic, op_transfer, "RDMA WRITE with immediate data", IBV_WR_RDMA_WRITE_WITH_IMM},
-  {"op.rdma_read", traffic, op_transfer, "RDMA READ", IBV_WR_RDMA_READ},
-  {"op.fetch_add", traffic, op_atomic, "Atomic fetch and add", IBV_WR_ATOMIC_FETCH_AND_ADD},
-  {"op.cmp_swap", traffic, op_atomic, "Atomic compare and swap", IBV_WR_ATOMIC_CMP_AND_SWP},
-  {"op.atomic_write", traffic, op_atomic_write, "An 8-byte write that cannot tear"},
-  {"op.flush", traffic, op_flush, "Flushing earlier writes to global visibility"},
-  {"op.odp_write", traffic, op_odp_write, "RDMA WRITE into the middle of an on-demand page"},
+  Row{"op.send", traffic, op_transfer, "SEND", IBV_WR_SEND}
+    .withheld({.effect = operation, .send_op = IBV_QP_EX_WITH_SEND}),
+  Row{"op.send_imm", traffic, op_transfer, "SEND with immediate data", IBV_WR_SEND_WITH_IMM}
+    .withheld({.effect = operation, .send_op = IBV_QP_EX_WITH_SEND_WITH_IMM}),
+  Row{"op.send_inline", traffic, op_send_inline, "SEND of inline data"}.withheld(),
+  Row{"op.rdma_write", traffic, op_transfer, "RDMA WRITE", IBV_WR_RDMA_WRITE}
+    .withheld({.effect = operation, .send_op = IBV_QP_EX_WITH_RDMA_WRITE}),
+  Row{"op.rdma_write_imm", traffic, op_transfer, "RDMA WRITE with immediate data", IBV_WR_RDMA_WRITE_WITH_IMM}
+    .withheld({.effect = operation, .send_op = IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM}),
+  Row{"op.rdma_read", traffic, op_transfer, "RDMA READ", IBV_WR_RDMA_READ}
+    .withheld({.effect = operation, .send_op = IBV_QP_EX_WITH_RDMA_READ}),
+  Row{"op.fetch_add", traffic, op_atomic, "Atomic fetch and add", IBV_WR_ATOMIC_FETCH_AND_ADD}
+    .withheld({.effect = operation, .send_op = IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
+               .withdraw = [](Attr& attr) { attr.orig_attr.atomic_cap = IBV_ATOMIC_NONE; }}),
+  Row{"op.cmp_swap", traffic, op_atomic, "Atomic compare and swap", IBV_WR_ATOMIC_CMP_AND_SWP}
+    .withheld({.effect = operation, .send_op = IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
+               .withdraw = [](Attr& attr) { attr.orig_attr.atomic_cap = IBV_ATOMIC_NONE; }}),
+  Row{"op.atomic_write", traffic, op_atomic_write, "An 8-byte write that cannot tear"}
+    .withheld({.effect = operation, .needs = "qp.wr_api", .send_op = IBV_QP_EX_WITH_ATOMIC_WRITE,
+               .device_flags = newer::kDeviceAtomicWrite}),
+  Row{"op.flush", traffic, op_flush, "Flushing earlier writes to global visibility"}
+    .withheld({.effect = operation, .needs = "qp.wr_api", .send_op = newer::kQpWithFlush,
+               .device_flags = newer::kDeviceFlushGlobal | newer::kDeviceFlushPersistent}),
+  Row{"op.odp_write", traffic, op_odp_write, "RDMA WRITE into the middle of an on-demand page"}
+    .withheld({.effect = claim, .needs = "mr.odp",
+               .withdraw = [](Attr& attr) { attr.odp_caps.per_transport_caps.rc_odp_caps &= ~std::uint32_t{IBV_ODP_SUPPORT_WRITE}; }}),
   {"op.iova_write", traffic, op_iova_write, "RDMA WRITE to an iova that is not the virtual address"},
   {"op.wr_lists", traffic, op_wr_lists, "ibv_wr_set_sge_list and ibv_wr_set_inline_data_list, with unequal lengths"},
   {"op.poll_drain", traffic, op_poll_drain, "Draining a CQ with ibv_next_poll, and polling it again"},
@@ -91,54 +153,54 @@ inline constexpr FeatureRow kRows[] = {
   {"umad.register2", kernel, umad_register2, "Registering an agent with REGISTER_AGENT2"},
   {"umad.smi", kernel, umad_smi, "Subnet management on some port; the value tells each port"},
 
-  {"qp_attr.state", objects, qp_attr_bit, {}, 0},
-  {"qp_attr.cur_state", objects, qp_attr_bit, {}, 1},
-  {"qp_attr.en_sqd_async_notify", objects, qp_attr_bit, {}, 2},
-  {"qp_attr.access_flags", objects, qp_attr_bit, {}, 3},
-  {"qp_attr.pkey_index", objects, qp_attr_bit, {}, 4},
-  {"qp_attr.port", objects, qp_attr_bit, {}, 5},
-  {"qp_attr.qkey", objects, qp_attr_bit, {}, 6},
-  {"qp_attr.av", objects, qp_attr_bit, {}, 7},
-  {"qp_attr.path_mtu", objects, qp_attr_bit, {}, 8},
-  {"qp_attr.timeout", objects, qp_attr_bit, {}, 9},
-  {"qp_attr.retry_cnt", objects, qp_attr_bit, {}, 10},
-  {"qp_attr.rnr_retry", objects, qp_attr_bit, {}, 11},
-  {"qp_attr.rq_psn", objects, qp_attr_bit, {}, 12},
-  {"qp_attr.max_qp_rd_atomic", objects, qp_attr_bit, {}, 13},
-  {"qp_attr.alt_path", objects, qp_attr_bit, {}, 14},
-  {"qp_attr.min_rnr_timer", objects, qp_attr_bit, {}, 15},
-  {"qp_attr.sq_psn", objects, qp_attr_bit, {}, 16},
-  {"qp_attr.max_dest_rd_atomic", objects, qp_attr_bit, {}, 17},
-  {"qp_attr.path_mig_state", objects, qp_attr_bit, {}, 18},
-  {"qp_attr.cap", objects, qp_attr_bit, {}, 19},
-  {"qp_attr.dest_qpn", objects, qp_attr_bit, {}, 20},
-  {"qp_attr.bit21", objects, qp_attr_bit, {}, 21},
-  {"qp_attr.bit22", objects, qp_attr_bit, {}, 22},
-  {"qp_attr.bit23", objects, qp_attr_bit, {}, 23},
-  {"qp_attr.bit24", objects, qp_attr_bit, {}, 24},
-  {"qp_attr.rate_limit", objects, qp_attr_bit, {}, 25},
-  {"qp_attr.bit26", objects, qp_attr_bit, {}, 26},
-  {"qp_attr.bit27", objects, qp_attr_bit, {}, 27},
-  {"qp_attr.bit28", objects, qp_attr_bit, {}, 28},
-  {"qp_attr.bit29", objects, qp_attr_bit, {}, 29},
-  {"qp_attr.bit30", objects, qp_attr_bit, {}, 30},
-  {"qp_attr.bit31", objects, qp_attr_bit, {}, 31},
+  attr_mask_bit("qp_attr.state", 0),
+  attr_mask_bit("qp_attr.cur_state", 1),
+  attr_mask_bit("qp_attr.en_sqd_async_notify", 2),
+  attr_mask_bit("qp_attr.access_flags", 3),
+  attr_mask_bit("qp_attr.pkey_index", 4),
+  attr_mask_bit("qp_attr.port", 5),
+  attr_mask_bit("qp_attr.qkey", 6),
+  attr_mask_bit("qp_attr.av", 7),
+  attr_mask_bit("qp_attr.path_mtu", 8),
+  attr_mask_bit("qp_attr.timeout", 9),
+  attr_mask_bit("qp_attr.retry_cnt", 10),
+  attr_mask_bit("qp_attr.rnr_retry", 11),
+  attr_mask_bit("qp_attr.rq_psn", 12),
+  attr_mask_bit("qp_attr.max_qp_rd_atomic", 13),
+  attr_mask_bit("qp_attr.alt_path", 14),
+  attr_mask_bit("qp_attr.min_rnr_timer", 15),
+  attr_mask_bit("qp_attr.sq_psn", 16),
+  attr_mask_bit("qp_attr.max_dest_rd_atomic", 17),
+  attr_mask_bit("qp_attr.path_mig_state", 18),
+  attr_mask_bit("qp_attr.cap", 19),
+  attr_mask_bit("qp_attr.dest_qpn", 20),
+  attr_mask_bit("qp_attr.bit21", 21),
+  attr_mask_bit("qp_attr.bit22", 22),
+  attr_mask_bit("qp_attr.bit23", 23),
+  attr_mask_bit("qp_attr.bit24", 24),
+  attr_mask_bit("qp_attr.rate_limit", 25, {.effect = mask_bit, .withdraw = [](Attr& attr) { attr.packet_pacing_caps = {}; }}),
+  attr_mask_bit("qp_attr.bit26", 26),
+  attr_mask_bit("qp_attr.bit27", 27),
+  attr_mask_bit("qp_attr.bit28", 28),
+  attr_mask_bit("qp_attr.bit29", 29),
+  attr_mask_bit("qp_attr.bit30", 30),
+  attr_mask_bit("qp_attr.bit31", 31),
 
-  {"device_attr.odp_caps", context, device_attr, {}, 0},
-  {"device_attr.completion_timestamp_mask", context, device_attr, {}, 1},
-  {"device_attr.hca_core_clock", context, device_attr, {}, 2},
-  {"device_attr.device_cap_flags_ex", context, device_attr, {}, 3},
-  {"device_attr.tso_caps", context, device_attr, {}, 4},
-  {"device_attr.rss_caps", context, device_attr, {}, 5},
-  {"device_attr.max_wq_type_rq", context, device_attr, {}, 6},
-  {"device_attr.packet_pacing_caps", context, device_attr, {}, 7},
-  {"device_attr.raw_packet_caps", context, device_attr, {}, 8},
-  {"device_attr.tm_caps", context, device_attr, {}, 9},
-  {"device_attr.cq_mod_caps", context, device_attr, {}, 10},
-  {"device_attr.max_dm_size", context, device_attr, {}, 11},
-  {"device_attr.pci_atomic_caps", context, device_attr, {}, 12},
-  {"device_attr.xrc_odp_caps", context, device_attr, {}, 13},
-  {"device_attr.phys_port_cnt_ex", context, device_attr, {}, 14},
+  attr_field("device_attr.odp_caps", 0),
+  attr_field("device_attr.completion_timestamp_mask", 1),
+  attr_field("device_attr.hca_core_clock", 2),
+  attr_field("device_attr.device_cap_flags_ex", 3),
+  attr_field("device_attr.tso_caps", 4),
+  attr_field("device_attr.rss_caps", 5),
+  attr_field("device_attr.max_wq_type_rq", 6),
+  attr_field("device_attr.packet_pacing_caps", 7),
+  attr_field("device_attr.raw_packet_caps", 8),
+  attr_field("device_attr.tm_caps", 9),
+  attr_field("device_attr.cq_mod_caps", 10),
+  attr_field("device_attr.max_dm_size", 11),
+  attr_field("device_attr.pci_atomic_caps", 12),
+  attr_field("device_attr.xrc_odp_caps", 13),
+  attr_field("device_attr.phys_port_cnt_ex", 14),
 
   {"uverbs.mask.dest_qpn", context, core_mask_bit, {}, 20},
   {"uverbs.mask.bit21", context, core_mask_bit, {}, 21},
@@ -282,6 +344,19 @@ inline constexpr Family kFamilies[] = {
 }  // namespace catalog
 
 using Feature = TableKey<catalog::kRows>;
+
+constexpr bool can_be_withheld(Feature feature) { return feature->withholding.effect != Withholding::none; }
+
+// A feature that can be withheld. Any other id does not compile.
+struct Withholdable : Feature {
+  constexpr Withholdable(Feature feature) : Feature(feature) {}
+  consteval Withholdable(const char* id) : Feature(id) {
+    if (!can_be_withheld(*this)) throw "the feature's row does not say how it is withheld";
+  }
+};
+
+// The op.* features that have a bit in these send_ops_flags.
+std::vector<Feature> operations_among(std::uint64_t send_ops_flags);
 
 // The family of any id, in the catalog or not; null for a prefix that is not known.
 const catalog::Family* family_of(std::string_view id);

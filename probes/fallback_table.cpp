@@ -1,16 +1,19 @@
 #include "probes/fallback_table.hpp"
 
+#include <algorithm>
+
 #include "compat/text.hpp"
 
 namespace rdmashim {
 
+static_assert(std::ranges::all_of(kFallbackRows, [](const FallbackRow& row) {
+  return row.feature.empty() || Feature::find(row.feature);
+}));
+
 std::vector<std::string_view> fallbacks_for(std::string_view feature) {
   std::vector<std::string_view> found;
   for (const FallbackRow& row : kFallbackRows) {
-    if (row.features.find(feature) == std::string_view::npos) continue;
-    for (const std::string_view replaced : split(row.features, " ")) {
-      if (replaced == feature) found.push_back(row.id);
-    }
+    if (row.feature == feature) found.push_back(row.id);
   }
   return found;
 }

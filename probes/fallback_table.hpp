@@ -10,6 +10,7 @@
 #include "compat/drivers.hpp"
 #include "compat/error.hpp"
 #include "compat/table_key.hpp"
+#include "probes/catalog.hpp"
 
 namespace rdmashim {
 
@@ -28,7 +29,7 @@ enum class Needs : std::uint8_t {
 struct FallbackRow {
   std::string_view id;
   Tier tier;
-  std::string_view features;  // those that it stands in for, separated by spaces
+  std::string_view feature;  // the one that it stands in for, if any
   std::string_view effect;
   Needs needs = Needs::nothing;
   bool replaces_faulty = false;           // it is also taken where the feature is `ignored`

@@ -35,7 +35,7 @@ Verdict after_trial(const KnownFault& fault, const Driver& driver, Verdict own, 
 bool takes_fallback(std::string_view feature, const Verdict& verdict) {
   if (verdict.state != State::ignored && !is_unsafe(verdict)) return verdict.state == State::unsupported;
   return std::ranges::any_of(
-      kFallbackRows, [&](const FallbackRow& row) { return row.replaces_faulty && row.features == feature; });
+      kFallbackRows, [&](const FallbackRow& row) { return row.replaces_faulty && row.feature == feature; });
 }
 
 Error fault_error(const KnownFault& fault, const Verdict& verdict) {
@@ -44,7 +44,7 @@ Error fault_error(const KnownFault& fault, const Verdict& verdict) {
     return Error("fault_not_ruled_out", text("{} is not safe to use: {}", id, verdict.evidence)).inferred();
   std::string remedy(fault.upgrade);
   for (const Fallback fallback : Fallback::all()) {
-    if (!fallback->replaces_faulty || fallback->features != id) continue;
+    if (!fallback->replaces_faulty || fallback->feature != id) continue;
     remedy += fallback->tier == Tier::exact
                   ? text("; librdmashim and `rdmashim run` repair it with {}", fallback->id)
                   : text(", or allow {}", fallback->id);

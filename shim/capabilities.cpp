@@ -1,6 +1,5 @@
 #include "shim/capabilities.hpp"
 
-#include "compat/newer_verbs.hpp"
 #include "probes/limits.hpp"
 
 namespace rdmashim {
@@ -8,42 +7,14 @@ namespace {
 
 using Attr = ibv_device_attr_ex;
 
-void clear_flags(Attr& attr, std::uint64_t flags) {
-  attr.orig_attr.device_cap_flags &= ~static_cast<unsigned>(flags);
-  attr.device_cap_flags_ex &= ~flags;
-}
-
-struct Claim {
-  Feature feature;
-  void (*withdraw)(Attr&);
-};
-
-// clang-format off
-constexpr Claim kClaims[] = {
-  {"qp.xrc", [](Attr& attr) { clear_flags(attr, IBV_DEVICE_XRC); }},
-  {"cq.timestamp", [](Attr& attr) { attr.completion_timestamp_mask = attr.hca_core_clock = 0; }},
-  {"cq.moderation", [](Attr& attr) { attr.cq_mod_caps = {}; }},
-  {"srq.basic", [](Attr& attr) { attr.orig_attr.max_srq = 0; }},
-  {"mr.odp", [](Attr& attr) { attr.odp_caps = {}; attr.xrc_odp_caps = 0; }},
-  {"mr.implicit_odp", [](Attr& attr) { attr.odp_caps.general_caps &= ~std::uint64_t{IBV_ODP_SUPPORT_IMPLICIT}; }},
-  {"op.odp_write", [](Attr& attr) { attr.odp_caps.per_transport_caps.rc_odp_caps &= ~std::uint32_t{IBV_ODP_SUPPORT_WRITE}; }},
-  {"mw.type1", [](Attr& attr) { clear_flags(attr, IBV_DEVICE_MEM_WINDOW); }},
-  {"mw.type2", [](Attr& attr) { clear_flags(attr, IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B); }},
-  {"dm.alloc", [](Attr& attr) { attr.max_dm_size = 0; }},
-  {"op.fetch_add", [](Attr& attr) { attr.orig_attr.atomic_cap = IBV_ATOMIC_NONE; }},
-  {"op.cmp_swap", [](Attr& attr) { attr.orig_attr.atomic_cap = IBV_ATOMIC_NONE; }},
-  {"op.atomic_write", [](Attr& attr) { clear_flags(attr, newer::kDeviceAtomicWrite); }},
-  {"op.flush", [](Attr& attr) { clear_flags(attr, newer::kDeviceFlushGlobal | newer::kDeviceFlushPersistent); }},
-  {"qp_attr.rate_limit", [](Attr& attr) { attr.packet_pacing_caps = {}; }},
-};
-// clang-format on
-
 void withdraw(const Policy& policy, Attr& attr) {
-  for (const Claim& claim : kClaims) {
-    if (policy.withholds(claim.feature)) claim.withdraw(attr);
-  }
   for (const Feature feature : Feature::all()) {
-    if (feature->probe == probes::device_attr && policy.withholds(feature)) clear_field(*feature, attr);
+    if (!policy.withholds(feature)) continue;
+    const Withholding& how = feature->withholding;
+    attr.orig_attr.device_cap_flags &= ~static_cast<unsigned>(how.device_flags);
+    attr.device_cap_flags_ex &= ~how.device_flags;
+    if (how.withdraw) (*how.withdraw)(attr);
+    if (how.effect == Withholding::field) clear_field(*feature, attr);
   }
 }
 

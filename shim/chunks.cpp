@@ -78,7 +78,7 @@ rdmashim_status rdmashim_dereg_chunks(rdmashim_device* device, rdmashim_chunks* 
   return entry(device, {RDMASHIM_NEED(chunks)}, [&]() -> Result<> {
     auto* all = static_cast<Chunks*>(chunks);
     while (!all->regions.empty()) {
-      RDMASHIM_CHECK(explained(*device, destroy(all->regions.back())));
+      RDMASHIM_CHECK(destroy_explained(*device, all->regions.back()));
       all->regions.pop_back();
       all->publish();
     }

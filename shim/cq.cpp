@@ -14,11 +14,10 @@ struct Polled {
   std::unique_ptr<EmulatedCq> emulation;
 };
 
-auto lower_entries(std::uint32_t& entries) {
-  return [&entries](std::string_view field, std::uint32_t most) {
-    if (field == "cqe") entries = most;
-    return field == "cqe";
-  };
+template <class Create>
+auto within_max_cqe(Device& device, std::uint32_t& entries, Create create) {
+  const Clampable sizes[] = {{"cqe", &entries}};
+  return create_within_limits(device, sizes, create);
 }
 
 Result<Owned<ibv_cq>> create_plain(Device& device, const ibv_cq_init_attr_ex& request) {
@@ -117,9 +116,7 @@ rdmashim_status rdmashim_create_cq(rdmashim_device* device, int entries, void* c
   return entry(device, {RDMASHIM_NEED(cq)}, [&]() -> Result<> {
     ibv_cq_init_attr_ex request{static_cast<std::uint32_t>(entries), cq_context, channel,
                                 static_cast<std::uint32_t>(vector)};
-    RDMASHIM_TRY(made,
-                 create_within_limits(
-                     *device, [&] { return create_plain(*device, request); }, lower_entries(request.cqe)));
+    RDMASHIM_TRY(made, within_max_cqe(*device, request.cqe, [&] { return create_plain(*device, request); }));
     *cq = made.release();
     return {};
   });
@@ -129,9 +126,8 @@ rdmashim_status rdmashim_create_cq_ex_sized(rdmashim_device* device, const ibv_c
                                             size_t size, ibv_cq** cq, rdmashim_poller* poller) {
   return entry(device, {RDMASHIM_NEED(attr), RDMASHIM_NEED(cq), RDMASHIM_NEED(poller)}, [&]() -> Result<> {
     RDMASHIM_TRY(request, CqRequest::from(attr, size));
-    RDMASHIM_TRY(
-        made, create_within_limits(
-                  *device, [&] { return create_extended(*device, request); }, lower_entries(request->cqe)));
+    RDMASHIM_TRY(made,
+                 within_max_cqe(*device, request->cqe, [&] { return create_extended(*device, request); }));
     ibv_cq_ex* face = made.emulation ? made.emulation->face() : reinterpret_cast<ibv_cq_ex*>(made.cq.get());
     device->keep(made.cq.get(), std::move(made.emulation));
     *poller = {face, device};
@@ -152,7 +148,7 @@ rdmashim_status rdmashim_resize_cq(rdmashim_device* device, ibv_cq* cq, int entr
       return fail(refusal.says_unsupported() ? explain_lack(*device, "cq.resize", refusal)
                                              : explain_cq(*device, request, refusal));
     };
-    return create_within_limits(*device, resize, lower_entries(request.cqe));
+    return within_max_cqe(*device, request.cqe, resize);
   });
 }
 

@@ -14,24 +14,6 @@ namespace {
 
 using QpRequest = Sized<ibv_qp_init_attr_ex>;
 
-struct Operation {
-  std::uint64_t flag;
-  Feature feature;
-  std::uint64_t device_flags = 0;  // set where providers accept the operation on kernels that lack it
-};
-
-constexpr Operation kOperations[] = {
-    {IBV_QP_EX_WITH_SEND, "op.send"},
-    {IBV_QP_EX_WITH_SEND_WITH_IMM, "op.send_imm"},
-    {IBV_QP_EX_WITH_RDMA_WRITE, "op.rdma_write"},
-    {IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM, "op.rdma_write_imm"},
-    {IBV_QP_EX_WITH_RDMA_READ, "op.rdma_read"},
-    {IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, "op.fetch_add"},
-    {IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, "op.cmp_swap"},
-    {IBV_QP_EX_WITH_ATOMIC_WRITE, "op.atomic_write", newer::kDeviceAtomicWrite},
-    {newer::kQpWithFlush, "op.flush", newer::kDeviceFlushGlobal | newer::kDeviceFlushPersistent},
-};
-
 struct Made {
   Owned<ibv_qp> qp;
   ibv_qp_cap granted;
@@ -82,10 +64,8 @@ Result<> check_pointers(const ibv_qp_init_attr_ex& request) {
 }
 
 Result<> check_policy(Device& device, const ibv_qp_init_attr_ex& request) {
-  for (const auto& [flag, feature, device_flags] : kOperations) {
-    if ((operations_in(request) & flag) != 0 && device.policy().withholds(feature))
-      return fail(lacks_operation(device, feature, Layer::host));
-  }
+  if (const std::uint64_t withheld = operations_in(request) & device.policy().withheld_operations())
+    return fail(lacks_operation(device, operations_among(withheld).front(), Layer::host));
   for (const QpCapacity& capacity : kQpCapacities) {
     if (capacity.for_receiving && request.srq != nullptr) continue;
     RDMASHIM_CHECK(
@@ -95,8 +75,10 @@ Result<> check_policy(Device& device, const ibv_qp_init_attr_ex& request) {
 }
 
 Result<> check_truly_accepted(Device& device, const ibv_qp_init_attr_ex& request) {
-  for (const auto& [flag, feature, device_flags] : kOperations) {
-    if ((operations_in(request) & flag) == 0 || device_flags == 0 || device.has_flags(device_flags)) continue;
+  for (const Feature feature : operations_among(operations_in(request))) {
+    // Providers accept these on kernels that lack them.
+    const std::uint64_t device_flags = feature->withholding.device_flags;
+    if (device_flags == 0 || device.has_flags(device_flags)) continue;
     RDMASHIM_CHECK(device.false_success(lacks_operation(device, feature, Layer::driver)));
   }
   const bool usual =
@@ -136,7 +118,9 @@ Result<> check_emulable(Device& device, const ibv_qp_init_attr_ex& request, cons
   const std::uint64_t wanted = operations_in(request);
   const std::uint64_t beyond = wanted & ~EmulatedSq::operations_of(request.qp_type);
   const std::uint64_t lacking = wanted & ~beyond & unadvertised_operations(device);
-  for (const auto& [flag, feature, device_flags] : kOperations) {
+  for (const Feature feature : operations_among(wanted)) {
+    const std::uint64_t flag = feature->withholding.send_op;
+    const std::uint64_t device_flags = feature->withholding.device_flags;
     if (device_flags != 0 && (beyond & flag) != 0) {
       return fail(lacks_operation(device, feature,
                                   device.has_flags(device_flags) ? Layer::provider : Layer::driver, refusal));
@@ -187,18 +171,16 @@ Result<Made> create(Device& device, const QpRequest& request, bool with_handle) 
   return std::move(*plain);
 }
 
-bool lower_capacity(ibv_qp_cap& cap, std::string_view field, std::uint32_t most) {
-  const auto* found = std::ranges::find(kQpCapacities, field, &QpCapacity::field);
-  if (found != std::end(kQpCapacities)) cap.*found->member = most;
-  return found != std::end(kQpCapacities);
-}
-
 // A rate comes later than the handle, so a QP that may need pacing is given its gate from the start.
 bool may_need_pacing(Device& device, const ibv_qp_init_attr_ex& request) {
   if (!device.policy().permits("rate_limit.pace")) return false;
   const bool native =
       request.qp_type < 32 && (device.attrs().packet_pacing_caps.supported_qpts >> request.qp_type & 1) != 0;
   return !native || device.policy().withholds("qp_attr.rate_limit");
+}
+
+bool checks_posts(Device& device) {
+  return device.driver().suspects(kHiddenRefusal) || device.policy().withheld_operations() != 0;
 }
 
 rdmashim_sq keep_state(Device& device, std::unique_ptr<SqState> state) {
@@ -211,23 +193,27 @@ rdmashim_sq keep_state(Device& device, std::unique_ptr<SqState> state) {
 rdmashim_sq make_handle(Device& device, const Made& made, const ibv_qp_init_attr_ex& granted) {
   const Driver& driver = device.driver();
   const Policy& policy = device.policy();
-  const bool gated = may_need_pacing(device, granted) || driver.suspects(kHiddenRefusal);
+  const bool gated = may_need_pacing(device, granted) || checks_posts(device);
   // The flag goes with the operation, and only a later setter shows whether the data is inline.
   const bool sets_flag =
       driver.needs_inline_flag && policy.caller().uses_handles && !policy.forbids("wr_api.emulate");
   if (made.native_ops != nullptr && !made.faulty_lists && !gated && !sets_flag)
     return keep_state(device, std::make_unique<SqState>(device, made.qp.get(), granted, made.native_ops));
-  const EmulatedSq::Route route{made.native_ops, made.faulty_lists, gated};
+  const bool overruns =
+      made.faulty_lists && verbs_release().value_or(UINT_MAX) < driver.sees_full_queue_since;
+  const EmulatedSq::Route route{overruns ? nullptr : made.native_ops, made.faulty_lists, gated,
+                                driver.loses_late_posts};
   return keep_state(device, std::make_unique<EmulatedSq>(device, made.qp.get(), granted, route));
 }
 
 Result<> create_with_handle(rdmashim_device& device, QpRequest request, ibv_qp_cap* granted, ibv_qp** qp,
                             rdmashim_sq* sq) {
-  RDMASHIM_TRY(made, create_within_limits(
-                         device, [&] { return create(device, request, sq != nullptr); },
-                         [&](std::string_view field, std::uint32_t most) {
-                           return lower_capacity(request->cap, field, most);
-                         }));
+  std::array<Clampable, std::size(kQpCapacities)> sizes;
+  std::ranges::transform(kQpCapacities, sizes.begin(), [&](const QpCapacity& capacity) {
+    return Clampable{capacity.field, &(request->cap.*capacity.member)};
+  });
+  RDMASHIM_TRY(made,
+               create_within_limits(device, sizes, [&] { return create(device, request, sq != nullptr); }));
   // Providers round the inline size up.
   made.granted.max_inline_data = static_cast<std::uint32_t>(std::min<std::uint64_t>(
       made.granted.max_inline_data, device.policy().ceiling("max_inline_data").value_or(UINT32_MAX)));
@@ -268,12 +254,11 @@ rdmashim_status rdmashim_adopt_qp(rdmashim_device* device, ibv_qp* qp, rdmashim_
   return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(sq)}, [&]() -> Result<> {
     // A QP that was destroyed with the plain verbs may have left its state at this address.
     const auto* known = dynamic_cast<SqState*>(device->state_of(qp));
-    *sq =
-        known != nullptr && known->qp_number == qp->qp_num
-            ? known->handle
-            : keep_state(*device, std::make_unique<EmulatedSq>(
-                                      *device, qp, ibv_qp_init_attr_ex{.cap = capacities_of(qp)},
-                                      EmulatedSq::Route{.gated = device->driver().suspects(kHiddenRefusal)}));
+    *sq = known != nullptr && known->qp_number == qp->qp_num
+              ? known->handle
+              : keep_state(*device, std::make_unique<EmulatedSq>(
+                                        *device, qp, ibv_qp_init_attr_ex{.cap = capacities_of(qp)},
+                                        EmulatedSq::Route{.gated = checks_posts(*device)}));
     return {};
   });
 }

@@ -23,9 +23,14 @@ std::uint64_t mark_of(const ibv_qp& qp, std::uint32_t max_sge, std::uint32_t max
 
 template <class Explain>
 rdmashim_status post_failed(Device* device, const PostAttempt& attempt, Explain explain) {
-  if (attempt.repeats(last_full_queue())) return RDMASHIM_ERR_RETRY;
-  const rdmashim_status status = entry(device, {}, [&]() -> Result<> { return fail(explain()); });
-  if (std::string_view(rdmashim_last_error()->reason) == "queue_full") last_full_queue() = attempt;
+  if (last_full_queue().recall(attempt) != nullptr) return RDMASHIM_ERR_RETRY;
+  std::optional<Reason> reason;
+  const rdmashim_status status = entry(device, {}, [&]() -> Result<> {
+    Error error = explain();
+    reason = error.reason;
+    return fail(std::move(error).during(Activity::data_path));
+  });
+  if (reason && !last_error_was_thrown()) last_full_queue().note(attempt, *reason, {});
   return status;
 }
 
@@ -95,7 +100,8 @@ rdmashim_status rdmashim_private_wr_failed(rdmashim_sq_state* state, int code) {
   const BatchFault mistake = sq.mistake;
   rdmashim_wr_abort(sq.handle);
   return entry(&sq.device, {}, [&]() -> Result<> {
-    return fail(explain_emulated_batch(sq.device, *sq.qp, mistake, {"ibv_wr_complete", EINVAL, {}}));
+    return fail(explain_emulated_batch(sq.device, *sq.qp, mistake, {"ibv_wr_complete", EINVAL, {}})
+                    .during(Activity::data_path));
   });
 }
 
@@ -129,6 +135,7 @@ rdmashim_status rdmashim_check_completion(rdmashim_device* device, ibv_wc_status
                                           int opcode) {
   if (status == IBV_WC_SUCCESS) return RDMASHIM_OK;
   return entry(device, {}, [&]() -> Result<> {
-    return fail(explain_completion(status, opcode, completion_facts(*device, status, qp)));
+    return fail(explain_completion(status, opcode, completion_facts(*device, status, qp))
+                    .during(Activity::data_path));
   });
 }

@@ -14,6 +14,7 @@
 #include "compat/ports.hpp"
 #include "compat/verbs.hpp"
 #include "probes/device_attr.hpp"
+#include "probes/faults.hpp"
 #include "probes/limits.hpp"
 #include "shim/log.hpp"
 #include "shim/policy.hpp"
@@ -76,7 +77,7 @@ class Device {
 
   // Makes the call, unless the policy withholds the feature.
   template <class Call, class... Args>
-  auto attempt(Feature feature, const Call& call, Args... args) const -> decltype(call(args...)) {
+  auto attempt(Withholdable feature, const Call& call, Args... args) const -> decltype(call(args...)) {
     if (policy_.withholds(feature)) return tl::unexpected(withheld(call.name()));
     return call(args...);
   }

@@ -63,13 +63,21 @@ inline Result<> explained(Device& device, const Native<>& outcome) {
 }
 
 template <class Object>
+Result<> destroy_explained(Device& device, Object* object) {
+  const Native<> destroyed = destroy(object);
+  if (destroyed) return {};
+  const int busy_errno = std::is_same_v<Object, ibv_mr> ? device.driver().busy_region_errno : EBUSY;
+  return fail(explain_destruction(device, destroyed.error(), kUserOf<Object>, busy_errno));
+}
+
+template <class Object>
 rdmashim_status destroy_entry(Device* device, const char* argument, Object* object) {
   return entry(device, {{argument, object}}, [&]() -> Result<> {
     // The state goes first: once the object has gone, another thread can be given its address.
     auto state = device->take_state(object);
-    const Native<> destroyed = destroy(object);
+    Result<> destroyed = destroy_explained(*device, object);
     if (!destroyed) device->keep(object, std::move(state));
-    return explained(*device, destroyed);
+    return destroyed;
   });
 }
 

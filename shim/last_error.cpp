@@ -23,7 +23,7 @@ thread_local constinit CError last;
 thread_local constinit NativeFailure last_native;
 thread_local constinit bool out_of_memory = false;
 thread_local constinit bool was_thrown = false;
-thread_local constinit PostAttempt full_queue;
+thread_local constinit FullQueueMemo<> full_queue;
 
 }  // namespace
 
@@ -67,7 +67,7 @@ rdmashim_status set_last_error(const Error& error) {
 
 NativeFailure last_native_failure() { return last_native; }
 
-PostAttempt& last_full_queue() { return full_queue; }
+FullQueueMemo<>& last_full_queue() { return full_queue; }
 
 bool last_error_was_thrown() { return was_thrown; }
 

@@ -34,7 +34,7 @@ rdmashim_status set_last_error(const Error& error);
 NativeFailure last_native_failure();
 
 // The post that this thread's last error is about, if that is a full queue. Any other error clears it.
-PostAttempt& last_full_queue();
+FullQueueMemo<>& last_full_queue();
 
 // For a call that an exception has ended. The second needs no heap.
 rdmashim_status set_caught_error(const Error& error);

@@ -45,7 +45,7 @@ rdmashim_status ece_entry(Device* device, ibv_qp* qp, ibv_ece* ece,
                           NativeCall<int(ibv_qp*, ibv_ece*)> Verbs::*call) {
   return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(ece)}, [&]() -> Result<> {
     const Native<> done = device->attempt("qp.ece", verbs().*call, qp, ece);
-    if (!done) return fail(explain_feature(*device, "qp.ece", done.error()));
+    if (!done) return fail(explain_feature(*device, "qp.ece", done.error()).during(Activity::asking));
     return {};
   });
 }
@@ -54,7 +54,7 @@ rdmashim_status mcast_entry(Device* device, ibv_qp* qp, const ibv_gid* gid, std:
                             decltype(Verbs::attach_mcast) Verbs::*call) {
   return entry(device, {RDMASHIM_NEED(qp), RDMASHIM_NEED(gid)}, [&]() -> Result<> {
     const Native<> done = (verbs().*call)(qp, gid, lid);
-    if (!done) return fail(explain_multicast(*device, *qp, *gid, done.error()));
+    if (!done) return fail(explain_multicast(*device, *qp, *gid, call == &Verbs::detach_mcast, done.error()));
     return {};
   });
 }

@@ -5,17 +5,6 @@
 namespace rdmashim {
 namespace {
 
-struct Dependency {
-  Feature feature;
-  Feature needs;
-};
-
-// No host has the first without the second.
-constexpr Dependency kDependencies[] = {
-    {"mr.implicit_odp", "mr.odp"},    {"mr.advise", "mr.odp"},   {"cq.timestamp", "cq.extended"},
-    {"op.atomic_write", "qp.wr_api"}, {"op.flush", "qp.wr_api"}, {"op.odp_write", "mr.odp"},
-};
-
 // An error says where the bad word came from.
 template <class Read>
 Result<> read_from(std::string_view source, const char* list, Read read) {
@@ -35,10 +24,15 @@ Result<> Policy::withhold(std::string_view list) {
               .fix("name the usable feature that rests on it, such as mr.rereg or qp_attr.rate_limit"));
     }
     withheld_.set(feature.index());
-    if (feature->probe == probes::qp_attr_bit) withheld_mask_ |= 1U << feature->number;
   }
-  for (const auto& [feature, needs] : kDependencies) {
-    if (withholds(needs)) withheld_.set(feature.index());
+  // A feature comes after the one that it needs.
+  for (std::size_t i = 0; withheld_.any() && i < Feature::kCount; ++i) {
+    const FeatureRow& row = catalog::kRows[i];
+    const Withholding& how = row.withholding;
+    if (!how.needs.empty() && withholds(Feature::find(how.needs).value())) withheld_.set(i);
+    if (!withheld_[i]) continue;
+    if (how.effect == Withholding::mask_bit) withheld_mask_ |= 1U << row.number;
+    withheld_operations_ |= how.send_op;
   }
   if (withholds("op.send_inline")) ceilings_[LimitName("max_inline_data").index()] = 0;
   return {};

@@ -9,7 +9,6 @@
 
 #include "probes/catalog.hpp"
 #include "probes/fallback_table.hpp"
-#include "probes/faults.hpp"
 #include "probes/limit_table.hpp"
 
 namespace rdmashim {
@@ -26,13 +25,6 @@ struct Caller {
 };
 
 inline constexpr Caller kUnmodifiedProgram{false, true, "--allow "};
-
-// The kernel's own commands cannot be hidden, and a trial is no call of its own.
-inline bool can_be_withheld(Feature feature) {
-  const auto is_trial = [&](const KnownFault& fault) { return fault.trial == feature; };
-  if (feature != "op.odp_write" && std::ranges::any_of(kKnownFaults, is_trial)) return false;
-  return !feature->id.starts_with("uverbs.") && !feature->id.starts_with("umad.");
-}
 
 class Policy {
  public:
@@ -54,10 +46,13 @@ class Policy {
            (fallback->tier == Tier::exact && !forbids(fallback) && !refuses_stand_in(fallback));
   }
   bool forbids(Fallback fallback) const { return choice_.forbids(fallback); }
-  bool withholds(Feature feature) const { return withheld_[feature.index()]; }
+  bool withholds(Withholdable feature) const { return withheld_[feature.index()]; }
   bool withholds_any() const { return withheld_.any(); }
   // The withheld qp_attr.* features, as an attr_mask.
   std::uint32_t withheld_mask() const { return withheld_mask_; }
+
+  // The withheld op.* features, as send_ops_flags.
+  std::uint64_t withheld_operations() const { return withheld_operations_; }
 
   std::optional<std::uint64_t> ceiling(LimitName limit) const { return ceilings_[limit.index()]; }
   // Refuses a request as a device with that lower limit would.
@@ -74,6 +69,7 @@ class Policy {
   FallbackChoice choice_;
   std::bitset<Feature::kCount> withheld_;
   std::uint32_t withheld_mask_ = 0;
+  std::uint64_t withheld_operations_ = 0;
   bool refuses_stand_ins_ = false;
   std::array<std::optional<std::uint64_t>, LimitName::kCount> ceilings_;
   Caller caller_;

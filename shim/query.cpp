@@ -28,7 +28,7 @@ Result<std::uint64_t> reported_to(Device& device, const Sized<ibv_device_attr_ex
   }
   std::uint64_t reported = reported_fields(truth, *native, native.size());
   for (const Feature feature : Feature::all()) {
-    if (feature->probe == probes::device_attr && device.policy().withholds(feature))
+    if (feature->withholding.effect == Withholding::field && device.policy().withholds(feature))
       reported &= ~(1ULL << feature->number);
   }
   return reported;

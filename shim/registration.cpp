@@ -113,7 +113,7 @@ Result<Owned<ibv_mr>> without_iova(Device& device, Region region, const Refusal&
 // Both are pinned for a moment. The old one goes last, so that a failure leaves it as it was.
 Result<> replace(Device& device, ibv_mr** mr, const Region& region) {
   RDMASHIM_TRY(replacement, register_region(device, region));
-  RDMASHIM_CHECK(explained(device, destroy(*mr)));
+  RDMASHIM_CHECK(destroy_explained(device, *mr));
   *mr = replacement.release();
   return {};
 }
@@ -172,7 +172,8 @@ Result<Owned<ibv_mr>> register_region(Device& device, const Region& region) {
       lacks_paging(device, paging))
     return pin_instead(device, region, [&] { return explain_lack(device, paging, refusal, "access"); });
   if ((region.access & kFlushFlags) != 0 && refusal.may_be_unsupported() && !device.has_flags(kFlushes)) {
-    return fail(explain_lack(device, "op.flush", {refusal.call, refusal.code, Layer::driver, refusal.native},
+    return fail(explain_lack(device, "op.flush",
+                             {refusal.call, refusal.code, Layer::driver, refusal.makes, refusal.native},
                              "access"));
   }
   return fail(explain_registration(device, region, refusal));

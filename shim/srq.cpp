@@ -22,10 +22,9 @@ rdmashim_status rdmashim_create_srq(rdmashim_device* device, ibv_pd* pd, ibv_srq
         return explain_srq(*device, request.attr, refusal);
       });
     };
-    return create_within_limits(*device, create, [&](std::string_view field, std::uint32_t most) {
-      (field == "attr.max_wr" ? request.attr.max_wr : request.attr.max_sge) = most;
-      return true;
-    });
+    const Clampable sizes[] = {{"attr.max_wr", &request.attr.max_wr},
+                               {"attr.max_sge", &request.attr.max_sge}};
+    return create_within_limits(*device, sizes, create);
   });
 }
 

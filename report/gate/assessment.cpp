@@ -8,29 +8,12 @@
 namespace rdmashim {
 namespace {
 
-constexpr std::pair<Layer, std::string_view> kUpgrades[] = {
-    {Layer::library, "a newer libibverbs"},
-    {Layer::provider, "a provider that has it"},
-    {Layer::kernel, "a kernel that has it"},
-    {Layer::driver, "a device and driver that have it"},
-    {Layer::host, "a change to the host's configuration"},
-    {Layer::fabric, "a change to the fabric"},
-};
-
 // It serves only an iova that is the virtual address, and a program that requires mr.iova means another.
 constexpr Fallback kPartialFallback = "registration.legacy";
 
 std::string deeper(Level level) {
   return text("probe with `--level {}`{}", name(level),
               level == Level::traffic ? ", which sends traffic from the device to itself" : "");
-}
-
-std::string upgrade(Layers layers) {
-  std::vector<std::string_view> parts;
-  for (const auto& [layer, part] : kUpgrades) {
-    if (layers.has(layer)) parts.push_back(part);
-  }
-  return parts.empty() ? "use a host that has it" : "it needs " + join(parts, " and ");
 }
 
 class Judge {
@@ -144,7 +127,7 @@ class Judge {
       line.outcome = Outcome::unmet;
       if (verdict.state == State::ignored)
         line.evidence = (is_unsafe(verdict) ? "faulty: " : "ignored: ") + line.evidence;
-      if (line.remedy.empty()) line.remedy = upgrade(verdict.refused_by);
+      if (line.remedy.empty()) line.remedy = upgrade_remedy(verdict.refused_by);
     }
     return line;
   }

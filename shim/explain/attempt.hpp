@@ -7,6 +7,9 @@
 #include <cstdint>
 #include <cstring>
 #include <optional>
+#include <variant>
+
+#include "compat/reasons.hpp"
 
 namespace rdmashim {
 
@@ -33,7 +36,26 @@ struct PostAttempt {
   std::uint64_t target = 0;  // the remote address, or the address handle
 
   bool operator==(const PostAttempt&) const = default;
-  bool repeats(const PostAttempt& earlier) const { return queue != nullptr && *this == earlier; }
+};
+
+// The last post that a thread found a queue full for, with what its user keeps about that failure.
+template <class Kept = std::monostate>
+class FullQueueMemo {
+ public:
+  // Null unless this is the same post again.
+  const Kept* recall(const PostAttempt& attempt) const {
+    return attempt.queue != nullptr && attempt == last_ ? &kept_ : nullptr;
+  }
+
+  void note(const PostAttempt& attempt, Reason reason, Kept kept) {
+    if (reason != "queue_full") return;
+    last_ = attempt;
+    kept_ = kept;
+  }
+
+ private:
+  PostAttempt last_;
+  Kept kept_{};
 };
 
 template <class Queue, class Request>

@@ -9,20 +9,6 @@
 namespace rdmashim {
 namespace {
 
-struct Holder {
-  std::string_view call;
-  std::string_view held_by;
-};
-
-constexpr Holder kHolders[] = {
-    {"ibv_dealloc_pd", "a QP, region, window, SRQ or address handle is still in the PD"},
-    {"ibv_destroy_cq", "a QP or SRQ still completes into the CQ"},
-    {"ibv_destroy_srq", "a QP still receives from the SRQ"},
-    {"ibv_destroy_qp", "the QP is still attached to a multicast group"},
-    {"ibv_dereg_mr", "a memory window is still bound to the region"},
-    {"ibv_destroy_comp_channel", "a CQ still reports to the channel"},
-};
-
 // The kernel tests the caller's credentials before it looks at the length, so an empty write asks only that.
 bool opened_under_other_credentials(const Device& device) {
   return write(device.context()->cmd_fd, "", 0) < 0 && errno == EACCES;
@@ -33,8 +19,7 @@ Fault check_queue_memory(const Refusal& refusal) {
   const Memlock memlock = read_memlock();
   const std::uint64_t pinned = pinned_bytes();
   if (memlock.exempt || !memlock.soft || pinned + page_size() <= *memlock.soft) return std::nullopt;
-  if (refusal.code != (*memlock.soft == 0 ? EPERM : ENOMEM) ||
-      !std::string_view(refusal.call).starts_with("ibv_create"))
+  if (refusal.code != (*memlock.soft == 0 ? EPERM : ENOMEM) || refusal.makes != Makes::queue)
     return std::nullopt;
   return Error("memlock_exceeded",
                text("the queue needs pinned memory, and {} of the memlock limit of {} is in use",
@@ -50,11 +35,6 @@ Fault find_cause(Device& device, const Refusal& refusal) {
     return Error("credentials_changed");
   if (refusal.says_unsupported()) return std::nullopt;
   if (device.is_removed()) return Error("device_gone", "the device has been removed");
-  const auto* holder = std::ranges::find(kHolders, refusal.call, &Holder::call);
-  if (refusal.code == EBUSY && holder != std::end(kHolders))
-    return Error("object_in_use", std::string(holder->held_by));
-  if (std::string_view(refusal.call) == "ibv_dereg_mr" && refusal.code == device.driver().busy_region_errno)
-    return Error("object_in_use", std::string(holder->held_by)).inferred();
   const bool pins_queues = (refusal.code == ENOMEM || refusal.code == EPERM) && !device.driver().in_software;
   return pins_queues ? check_queue_memory(refusal) : std::nullopt;
 }
@@ -98,17 +78,16 @@ Error explain_common(Device& device, const Refusal& refusal, std::string_view ru
   return error;
 }
 
+Error explain_destruction(Device& device, const Refusal& refusal, std::string_view user, int busy_errno) {
+  const bool busy =
+      !user.empty() && (refusal.code == EBUSY || refusal.code == busy_errno) && !device.is_removed();
+  return busy ? Error("object_in_use", std::string(user)).from(refusal).inferred(refusal.code != EBUSY)
+              : explain_common(device, refusal);
+}
+
 bool is_lack_of(Device& device, Feature feature, const Refusal& refusal) {
   return refusal.says_unsupported() ||
          (refusal.code == EINVAL && device.verdict(feature).state == State::unsupported);
-}
-
-std::string upgrade_remedy(Layers layers) {
-  std::vector<std::string_view> parts;
-  if (layers.has(Layer::library) || layers.has(Layer::provider)) parts.emplace_back("an rdma-core");
-  if (layers.has(Layer::kernel)) parts.emplace_back("a kernel");
-  if (layers.has(Layer::driver)) parts.emplace_back("a device and driver");
-  return text("it needs {} with the feature; `rdmashim probe` asks every layer", join(parts, " and "));
 }
 
 Error explain_lack(Device& device, Feature feature, const Refusal& refusal, std::string_view field) {
@@ -130,7 +109,11 @@ Error explain_lack(Device& device, Feature feature, const Refusal& refusal, std:
         .from(refusal)
         .in(field)
         .inferred();
-  return Error("not_supported", message).from(refusal).by(layers).in(field).fix(upgrade_remedy(layers));
+  return Error("not_supported", message)
+      .from(refusal)
+      .by(layers)
+      .in(field)
+      .fix(upgrade_remedy(layers) + "; `rdmashim probe` asks every layer");
 }
 
 Error explain_feature(Device& device, Feature feature, const Refusal& refusal) {

@@ -23,6 +23,22 @@ Fault first_of(std::initializer_list<Fault> checks);
 // The host, the credentials, the device's removal; or else the code, with what was `ruled_out`.
 Error explain_common(Device& device, const Refusal& refusal, std::string_view ruled_out = "");
 
+// What keeps an object from being destroyed. Empty for one that nothing depends on.
+template <class Object>
+inline constexpr std::string_view kUserOf;
+// clang-format off
+template <> inline constexpr std::string_view kUserOf<ibv_pd> = "a QP, region, window, SRQ or address handle is still in the PD";
+template <> inline constexpr std::string_view kUserOf<ibv_cq> = "a QP or SRQ still completes into the CQ";
+template <> inline constexpr std::string_view kUserOf<ibv_srq> = "a QP still receives from the SRQ";
+template <> inline constexpr std::string_view kUserOf<ibv_qp> = "the QP is still attached to a multicast group";
+template <> inline constexpr std::string_view kUserOf<ibv_mr> = "a memory window is still bound to the region";
+template <> inline constexpr std::string_view kUserOf<ibv_comp_channel> = "a CQ still reports to the channel";
+// clang-format on
+
+// `busy_errno` is what the driver gives in place of EBUSY.
+Error explain_destruction(Device& device, const Refusal& refusal, std::string_view user,
+                          int busy_errno = EBUSY);
+
 // Whether the refusal says that the feature is missing, or is an EINVAL where it is seen to be.
 bool is_lack_of(Device& device, Feature feature, const Refusal& refusal);
 
@@ -31,8 +47,5 @@ Error explain_lack(Device& device, Feature feature, const Refusal& refusal, std:
 
 // One or the other.
 Error explain_feature(Device& device, Feature feature, const Refusal& refusal);
-
-// "upgrade rdma-core and the kernel"
-std::string upgrade_remedy(Layers layers);
 
 }  // namespace rdmashim

@@ -282,7 +282,8 @@ Error explain_modify_qp(Device& device, ibv_qp* qp, const ibv_qp_attr& attr, std
                         "the transition, the mask, each value's range, the device's limits and the address");
 }
 
-Error explain_multicast(Device& device, const ibv_qp& qp, const ibv_gid& gid, const Refusal& refusal) {
+Error explain_multicast(Device& device, const ibv_qp& qp, const ibv_gid& gid, bool detaching,
+                        const Refusal& refusal) {
   if (refusal.code != EINVAL) return explain_common(device, refusal);
   if (qp.qp_type != IBV_QPT_UD && qp.qp_type != IBV_QPT_RAW_PACKET) {
     return Error("bad_request", text("a QP of type {} cannot join a group", name(qp.qp_type)))
@@ -293,7 +294,7 @@ Error explain_multicast(Device& device, const ibv_qp& qp, const ibv_gid& gid, co
   const bool multicast = is_ipv4(gid) ? gid.raw[12] >> 4 == 0xE : gid.raw[0] == 0xFF;
   if (!multicast && qp.qp_type == IBV_QPT_UD)
     return Error("bad_request", text("{} is not a multicast GID", to_text(gid))).from(refusal).in("gid");
-  if (std::string_view(refusal.call) == "ibv_detach_mcast") {
+  if (detaching) {
     return Error("bad_request", text("the QP is not attached to {}", to_text(gid)))
         .from(refusal)
         .in("gid")

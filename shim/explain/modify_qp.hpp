@@ -22,6 +22,7 @@ Fault check_modify(const ibv_qp_attr& attr, std::uint32_t mask, const Refusal& r
 Error explain_modify_qp(Device& device, ibv_qp* qp, const ibv_qp_attr& attr, std::uint32_t mask,
                         const Refusal& refusal);
 
-Error explain_multicast(Device& device, const ibv_qp& qp, const ibv_gid& gid, const Refusal& refusal);
+Error explain_multicast(Device& device, const ibv_qp& qp, const ibv_gid& gid, bool detaching,
+                        const Refusal& refusal);
 
 }  // namespace rdmashim

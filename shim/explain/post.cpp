@@ -4,6 +4,7 @@
 
 #include "compat/qp_states.hpp"
 #include "shim/explain/queues.hpp"
+#include "shim/fallbacks/withheld_posts.hpp"
 
 namespace rdmashim {
 namespace {
@@ -195,6 +196,10 @@ Error explain_send(Device& device, const SendQueue& queue, const ibv_send_wr* ch
                    const Refusal& refusal) {
   if (chain == nullptr) return Error("bad_request", "the chain is NULL").from(refusal).in("wr");
   const auto index = index_in(chain, bad);
+  if (index && is_among(device.policy().withheld_operations(), *bad)) {
+    return explain_lack(device, operations_among(std::uint64_t{1} << bad->opcode).front(), refusal,
+                        text("wr[{}].opcode", *index));
+  }
   // mlx5 answers too many SGEs and too much inline data with ENOMEM too, so the request is looked at first.
   if (index && (may_be_full(refusal) || refusal.may_be_unsupported())) {
     if (Fault fault = check_send(queue, *bad, *index)) return std::move(*fault).from(refusal);

@@ -103,7 +103,7 @@ Fault check_above_limit(std::uint32_t max_wr, std::uint32_t srq_limit) {
 
 // How many it holds cannot be seen without polling them.
 Fault check_shrinking(std::uint32_t entries, const Refusal& refusal) {
-  if (refusal.code != EINVAL || std::string_view(refusal.call) != "ibv_resize_cq") return std::nullopt;
+  if (refusal.code != EINVAL || refusal.makes == Makes::queue) return std::nullopt;
   return Error("bad_request",
                text("cqe is {}, fewer than the completions that have not been polled", entries))
       .in("cqe", entries)

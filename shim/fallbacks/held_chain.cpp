@@ -1,5 +1,7 @@
 #include "shim/fallbacks/held_chain.hpp"
 
+#include <pthread.h>
+
 #include <csignal>
 #include <mutex>
 #include <thread>
@@ -11,110 +13,168 @@
 namespace rdmashim {
 namespace {
 
-// The QPs that have WRs held. Any thread's post looks here, so there is no lock.
-constinit std::array<std::atomic<const ibv_qp*>, 256> holding_qps{};
-constinit std::atomic<int> holding_count = 0;
+using namespace std::chrono_literals;
+
+// On rxe before Linux 6.0 even a refused post spends an RNR retry, so a stalled SQ is soon left in peace.
+constexpr auto kFirstPause = 100us;
+constexpr auto kLongestPause = 100ms;
+constexpr int kPauseGrowth = 4;
+
 thread_local constinit bool posts_held_wrs = false;
 
-// A context gets this hook only when one of its batches first overflows.
-struct KeepOrder {
-  static int call(PostSend post, ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
-    if (holding_count.load(std::memory_order_acquire) == 0 || posts_held_wrs ||
-        std::ranges::none_of(holding_qps,
-                             [&](const auto& holding) { return holding == native_object(qp); })) {
-      return post(native_object(qp), chain, bad);
-    }
-    *bad = chain;
-    return ENOMEM;
-  }
-};
+bool says_full(int code) { return std::abs(code) == ENOMEM || code == -1; }
+
+// With no IBV_QP_STATE in the mask, the query leaves the program's ibv_qp as it is.
+std::uint32_t peer_of(ibv_qp* qp) {
+  ibv_qp_attr attr{};
+  ibv_qp_init_attr unused{};
+  return verbs().query_qp(qp, &attr, IBV_QP_DEST_QPN, &unused) ? attr.dest_qp_num : 0;
+}
+
+// Only a reset leads back to these states.
+bool was_reset(ibv_qp& qp) { return std::atomic_ref(qp.state).load(std::memory_order_relaxed) < IBV_QPS_RTS; }
 
 }  // namespace
 
-bool is_order_hook(PostSend function) {
-  return Trampolines<KeepOrder, std::remove_pointer_t<PostSend>>::is_copy(function);
-}
-
-struct HeldChain::Rest {
-  // False when there is no room to note the QP.
-  bool block_others() {
-    if (!wrap_slot<KeepOrder>(qp->context->ops.post_send)) return false;
-    for (auto& place : holding_qps) {
-      const ibv_qp* none = nullptr;
-      if (!place.compare_exchange_strong(none, qp)) continue;
-      noted = &place;
-      ++holding_count;
-      return true;
-    }
-    return false;
+// Every held chain of the process, and the thread that posts them while there are any.
+struct HeldChain::Holder {
+  // A context gets this hook only when one of its batches first overflows.
+  static int call(PostSend post, ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
+    if (posts_held_wrs || !holds_for(native_object(qp))) return post(native_object(qp), chain, bad);
+    *bad = chain;
+    return ENOMEM;
   }
 
-  // Whether any WR is still held. Any other refusal than a full SQ means that the QP has failed.
-  bool push() {
-    const Inside inside;
+  static bool holds_for(const ibv_qp* qp) {
+    if (count.load(std::memory_order_acquire) == 0) return false;
     const std::scoped_lock lock(mutex);
-    if (next == nullptr) return false;
-    ibv_send_wr* bad = nullptr;
-    posts_held_wrs = true;
-    const bool was_reset = std::atomic_ref(qp->state).load(std::memory_order_relaxed) == IBV_QPS_RESET;
-    const int code = was_reset ? 0 : post_checked(post, qp, next, &bad);
-    posts_held_wrs = false;
-    move_to(std::abs(code) == ENOMEM || code == -1 ? bad : nullptr);
-    return next != nullptr;
+    const HeldChain* chain = first;
+    while (chain != nullptr && chain->qp_ != qp) chain = chain->next_held_;
+    return chain != nullptr;
   }
 
-  void push_all() {
-    using namespace std::chrono_literals;
-    for (auto pause = 20us; push(); pause = std::min(2 * pause, 1000us)) std::this_thread::sleep_for(pause);
+  static void add(HeldChain& chain) {
+    if (!running) start();
+    chain.next_held_ = std::exchange(first, &chain);
+    chain.held_ = true;
+    ++count;
   }
 
-  void move_to(ibv_send_wr* request) {
-    next = request;
-    if (next != nullptr || noted == nullptr) return;
-    std::exchange(noted, nullptr)->store(nullptr);
-    --holding_count;
+  static void remove(HeldChain& chain) {
+    HeldChain** link = &first;
+    while (*link != nullptr && *link != &chain) link = &(*link)->next_held_;
+    if (*link != nullptr) {
+      *link = chain.next_held_;
+      --count;
+    }
+    chain.held_ = false;
   }
 
-  PostSend post;
-  ibv_qp* qp;
-  ibv_send_wr* next;
-  std::atomic<const ibv_qp*>* noted = nullptr;
-  std::mutex mutex;
+  static void start() {
+    [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, start_afresh);
+    // The program's signal handlers must not run on a thread that it does not know of.
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    try {
+      std::thread(run).detach();
+    } catch (...) {
+      pthread_sigmask(SIG_SETMASK, &before, nullptr);
+      throw;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    running = true;
+  }
+
+  // A child has no such thread, and must not post to its parent's QPs.
+  static void start_afresh() {
+    std::construct_at(&mutex);
+    first = nullptr;
+    count = 0;
+    running = false;
+  }
+
+  // It wakes more often than it posts, to see a QP that the program resets with the plain verb.
+  static void run() {
+    const Inside inside;
+    for (bool more = true; more;) {
+      std::this_thread::sleep_for(kFirstPause);
+      const std::scoped_lock lock(mutex);
+      const Clock::time_point now = Clock::now();
+      for (HeldChain *chain = first, *next = nullptr; chain != nullptr; chain = next) {
+        next = chain->next_held_;
+        if (was_reset(*chain->qp_) || (chain->due_ <= now && !chain->push())) remove(*chain);
+      }
+      more = running = first != nullptr;
+    }
+  }
+
+  static inline constinit std::mutex mutex;
+  static inline constinit HeldChain* first = nullptr;
+  static inline constinit std::atomic<std::size_t> count = 0;
+  static inline constinit bool running = false;
 };
 
-void HeldChain::hold(PostSend post, ibv_qp* qp, ibv_send_wr* rest) noexcept {
-  const Inside inside;
-  // The program's signal handlers must not run on a thread that it does not know of.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  bool started = false;
-  try {
-    rest_.reset(new Rest{post, qp, rest});
-    if (observer().may_start_thread() && rest_->block_others()) {
-      std::thread([shared = rest_] { shared->push_all(); }).detach();
-      started = true;
-    }
-  } catch (const std::exception&) {
-    started = false;
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (started) return;
-  if (rest_ != nullptr) return rest_->push_all();
-  Rest{post, qp, rest}.push_all();
+bool is_order_hook(PostSend function) {
+  return Trampolines<HeldChain::Holder, std::remove_pointer_t<PostSend>>::is_copy(function);
 }
 
-bool HeldChain::is_still_held() {
-  if (!rest_->push()) rest_.reset();
+bool HeldChain::hold(PostSend post, ibv_qp* qp, ibv_send_wr* rest) noexcept try {
+  const Inside inside;
+  if (!observer().may_start_thread() || !wrap_slot<Holder>(qp->context->ops.post_send)) return false;
+  const std::scoped_lock lock(Holder::mutex);
+  post_ = post;
+  qp_ = qp;
+  peer_ = peer_of(qp);
+  rest_ = rest;
+  pause_ = kFirstPause;
+  due_ = {};
+  Holder::add(*this);
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
+
+// Whether any WR is still held. Any other refusal than a full SQ means that the QP has failed.
+bool HeldChain::push() {
+  if (was_reset(*qp_) || peer_of(qp_) != peer_) return false;
+  ibv_send_wr* bad = nullptr;
+  posts_held_wrs = true;
+  const int code = post_checked(post_, qp_, rest_, &bad);
+  posts_held_wrs = false;
+  pause_ = bad != rest_ ? kFirstPause : std::min<Clock::duration>(kPauseGrowth * pause_, kLongestPause);
+  due_ = Clock::now() + pause_;
+  rest_ = says_full(code) ? bad : nullptr;
   return rest_ != nullptr;
 }
 
+bool HeldChain::is_still_held() {
+  const Inside inside;
+  const std::scoped_lock lock(Holder::mutex);
+  if (held_ && !push()) Holder::remove(*this);
+  return held_;
+}
+
 void HeldChain::drop() {
-  if (rest_ == nullptr) return;
-  const std::shared_ptr<Rest> dropped = std::move(rest_);
-  const std::scoped_lock lock(dropped->mutex);
-  dropped->move_to(nullptr);
+  if (!held_) return;
+  const std::scoped_lock lock(Holder::mutex);
+  Holder::remove(*this);
+}
+
+int post_when_there_is_room(PostSend post, ibv_qp* qp, ibv_send_wr** bad,
+                            std::chrono::milliseconds patience) {
+  const Inside inside;
+  std::chrono::microseconds waited{};
+  for (std::chrono::microseconds pause = kFirstPause; waited < patience;) {
+    std::this_thread::sleep_for(pause);
+    ibv_send_wr* const rest = *bad;
+    const int code = post_checked(post, qp, rest, bad);
+    if (!says_full(code) || *bad == nullptr) return code;
+    waited = *bad != rest ? 0us : waited + pause;
+    pause = std::clamp<std::chrono::microseconds>(waited, kFirstPause, 10ms);
+  }
+  return ETIMEDOUT;
 }
 
 }  // namespace rdmashim

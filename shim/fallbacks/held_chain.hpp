@@ -1,11 +1,12 @@
 // The end of an emulated batch that did not fit in the SQ.
 //
 // ibv_post_send takes WRs until the SQ is full, and cannot take them back. So the batch counts as posted, and
-// a thread posts the rest as room appears. Until then the SQ is full for everyone else, which keeps the
-// order.
+// one thread posts the rest of every such batch as room appears. Until then the SQ is full for everyone else,
+// which keeps the order.
 #pragma once
 
-#include <memory>
+#include <atomic>
+#include <chrono>
 
 #include "shim/fallbacks/send_chain.hpp"
 
@@ -22,21 +23,36 @@ class HeldChain {
   HeldChain& operator=(const HeldChain&) = delete;
   ~HeldChain() { drop(); }
 
-  // The WRs must stay as they are while is_held(). With no thread to be had, it waits for the room itself.
-  void hold(PostSend post, ibv_qp* qp, ibv_send_wr* rest) noexcept;
+  // The WRs must stay as they are while is_held(). False when they cannot be held, as with no thread.
+  bool hold(PostSend post, ibv_qp* qp, ibv_send_wr* rest) noexcept;
 
   // Posts what it can first.
-  bool is_held() { return rest_ != nullptr && is_still_held(); }
+  bool is_held() { return held_.load(std::memory_order_acquire) && is_still_held(); }
 
   // Before the QP is reset or destroyed, which would discard these WRs if they were in the SQ.
   void drop();
 
-  struct Rest;
+  struct Holder;
 
  private:
-  bool is_still_held();
+  using Clock = std::chrono::steady_clock;
 
-  std::shared_ptr<Rest> rest_;
+  bool is_still_held();
+  bool push();
+
+  std::atomic<bool> held_ = false;
+  // The holder's lock guards the rest.
+  HeldChain* next_held_ = nullptr;
+  PostSend post_ = nullptr;
+  ibv_qp* qp_ = nullptr;
+  std::uint32_t peer_ = 0;
+  ibv_send_wr* rest_ = nullptr;
+  Clock::duration pause_{};
+  Clock::time_point due_;
 };
+
+// In place of holding: posts the chain at *bad as room appears. Returns as ibv_post_send does, with ETIMEDOUT
+// once no WR has been taken for `patience`.
+int post_when_there_is_room(PostSend post, ibv_qp* qp, ibv_send_wr** bad, std::chrono::milliseconds patience);
 
 }  // namespace rdmashim

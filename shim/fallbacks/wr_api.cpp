@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "compat/newer_verbs.hpp"
+#include "shim/fallbacks/withheld_posts.hpp"
 #include "shim/fallbacks/wr_replay.hpp"
 
 namespace rdmashim {
@@ -228,7 +229,13 @@ void start(Face* face) {
 
 [[gnu::cold, gnu::noinline]] int hold_rest(Core& self, int code, ibv_send_wr** bad) {
   if (*bad == nullptr || *bad == self.first || (code != -1 && std::abs(code) != ENOMEM)) return code;
-  self.held.hold(*self.post, self.qp, std::exchange(*bad, nullptr));
+  using namespace std::chrono_literals;
+  // Held WRs would never complete if the QP failed. This driver makes room whatever the program does.
+  if (self.route.loses_late_posts) return post_when_there_is_room(*self.post, self.qp, bad, 5s);
+  // The room may depend on what the caller does next, so it is not kept long.
+  if (!self.held.hold(*self.post, self.qp, *bad))
+    return post_when_there_is_room(*self.post, self.qp, bad, 20ms);
+  *bad = nullptr;
   return 0;
 }
 
@@ -277,13 +284,15 @@ int complete(Face* face) {
 
 int post_through_gate(ibv_qp* gate, ibv_send_wr* chain, ibv_send_wr** bad) {
   Core& self = *reinterpret_cast<Core*>(gate);
-  return self.pacer.post(chain, bad, [&] {
+  const auto post = [&] {
     *bad = nullptr;
     const int code = ibv_post_send(self.qp, chain, bad);
     if (code != 0 || *bad == nullptr) return code;
     note_hidden_refusal(*self.device);
     return post_refused_again(self.qp->context->ops.post_send, self.qp, bad);
-  });
+  };
+  return post_unless_withheld(self.device->policy().withheld_operations(), chain, bad,
+                              [&] { return self.pacer.post(chain, bad, post); });
 }
 
 template <class... Args>

@@ -22,6 +22,7 @@ class EmulatedSq final : public SqState {
     rdmashim_wr_ops* native = nullptr;  // the provider's batches, if it has any
     bool faulty_lists = false;          // they cannot be given a list of SGEs
     bool gated = false;                 // rdmashim_post_send() comes through here too
+    bool loses_late_posts = false;      // see Driver
   };
 
   // All memory is taken here, and none while posting unless a batch overflows the SQ.

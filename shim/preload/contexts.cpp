@@ -114,6 +114,7 @@ void attach(ibv_context* context) {
   hook_control_slots(record);
   if (!record.watches_data_path) return;
   if (identify_driver(*context).suspects(kHiddenRefusal)) hook_hidden_refusals(*context);
+  if (record.device.policy().withheld_operations() != 0) hook_withheld_operations(*context);
   hook_data_path(*context);
 }
 

@@ -5,6 +5,7 @@
 #include "shim/explain/completion.hpp"
 #include "shim/explain/post.hpp"
 #include "shim/explain/queues.hpp"
+#include "shim/fallbacks/withheld_posts.hpp"
 #include "shim/preload/adapter.hpp"
 #include "shim/preload/reporter.hpp"
 #include "shim/trampolines.hpp"
@@ -37,15 +38,14 @@ void hook_slot(ibv_context& context) {
 template <class Explain>
 void tell(const ibv_context* context, const PostAttempt& attempt, Explain explain) {
   if (!may_enter()) return;
-  thread_local constinit std::pair<PostAttempt, Repeats*> full;
-  Repeats* const counted = attempt.repeats(full.first) ? full.second : nullptr;
-  if (counted != nullptr && *counted != 0) return static_cast<void>(++*counted);
+  thread_local constinit FullQueueMemo<Repeats*> full;
+  if (Repeats* const* counted = full.recall(attempt); counted != nullptr && **counted != 0)
+    return static_cast<void>(++**counted);
   aside([&] {
     const InUse record(context);
     if (!record) return;
     const Error error = explain(*record).on(record->device.name());
-    Repeats* repeats = report_from_data_path(error);
-    if (repeats != nullptr && error.reason == "queue_full") full = {attempt, repeats};
+    if (Repeats* repeats = report_from_data_path(error)) full.note(attempt, error.reason, repeats);
   });
 }
 
@@ -161,6 +161,14 @@ struct CheckChain {
   }
 };
 
+struct RefuseWithheld {
+  static int call(PostSend post, ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
+    const Attached* record = attached(qp->context);
+    const std::uint64_t withheld = record != nullptr ? record->device.policy().withheld_operations() : 0;
+    return post_unless_withheld(withheld, chain, bad, [&] { return post(qp, chain, bad); });
+  }
+};
+
 struct Poll {
   template <class Function>
   [[gnu::always_inline]] static int call(Function& poll, ibv_cq* given, int capacity, ibv_wc* completions) {
@@ -214,6 +222,8 @@ void hook_data_path(ibv_context& context) {
 }
 
 void hook_hidden_refusals(ibv_context& context) { wrap_slot<CheckChain>(context.ops.post_send); }
+
+void hook_withheld_operations(ibv_context& context) { wrap_slot<RefuseWithheld>(context.ops.post_send); }
 
 void hook_notification(ibv_context& context) { hook_slot<Notify, &ibv_context_ops::req_notify_cq>(context); }
 

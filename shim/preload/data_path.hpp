@@ -10,6 +10,7 @@ namespace rdmashim::preload {
 void hook_data_path(ibv_context& context);
 // send_chain.check. It goes beneath the others, so it comes first.
 void hook_hidden_refusals(ibv_context& context);
+void hook_withheld_operations(ibv_context& context);
 // Needed only so that a stand-in does not reach the provider.
 void hook_notification(ibv_context& context);
 

@@ -39,7 +39,7 @@ ibv_context* taken_over(ibv_context* context) {
 
 ibv_context* open_device(ibv_device* device) {
   ibv_context* context = verbs().open_device.raw()(device);
-  const Refusal refusal = refused_by_system("ibv_open_device");
+  const Refusal refusal = refused_by_system("ibv_open_device", Makes::context);
   if (context == nullptr)
     report_aside([&]() -> Result<> { return fail(why_not_opened(device->name, refusal).from(refusal)); });
   return taken_over(context);

@@ -24,14 +24,8 @@ std::string identity_of(const Error& error) {
   return text("{} {} {} {} {}", error.reason->id, error.call, error.device, field, error.code);
 }
 
-bool is_from_data_path(const Error& error) {
-  return error.call.starts_with("ibv_post_") || error.call.starts_with("ibv_wr_") ||
-         error.call.starts_with("completion");
-}
-
-// librdmacm, NCCL and UCX ask this of every QP, and go on without it.
 bool is_only_a_question(const Error& error) {
-  return error.call.ends_with("_ece") && error.error_class() == ErrorClass::unsupported;
+  return error.activity == Activity::asking && error.error_class() == ErrorClass::unsupported;
 }
 
 struct Sinks {
@@ -85,7 +79,7 @@ Repeats* tell_once(const Error& error, bool from_hook) {
   if (error.reason == "request_flushed" || is_only_a_question(error)) return nullptr;
   std::atomic<bool>& hooked = counted_by_hooks[error.reason.index()];
   if (from_hook) hooked = true;
-  if (!from_hook && hooked && is_from_data_path(error)) return nullptr;
+  if (!from_hook && hooked && error.activity == Activity::data_path) return nullptr;
   const auto& [targets, quiet] = sinks();
   Repeats& repeats = repeats_of(error);
   if (repeats++ != 0) return &repeats;

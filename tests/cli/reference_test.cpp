@@ -76,10 +76,8 @@ TEST(Reference, ListsEveryFallback) {
     const std::string_view preloaded = fallback.needs == Needs::handles ? "never"
                                        : fallback.named_without_handles ? "named"
                                                                         : linked;
-    for (const std::string_view feature : split(fallback.features, " "))
-      EXPECT_TRUE(Feature::find(feature)) << feature;
     made +=
-        row({code({fallback.id}), linked, preloaded, code(split(fallback.features, " ")), fallback.effect});
+        row({code({fallback.id}), linked, preloaded, code(split(fallback.feature, " ")), fallback.effect});
   }
   expect_current("fallbacks.md", made);
 }

@@ -161,6 +161,15 @@ TEST(Run, WithoutHidesAFeatureFromQueriesAndCalls) {
   EXPECT_THAT(poorer.err, HasSubstr("feature_withheld"));
 }
 
+TEST(Run, WithoutAnOperationRefusesItsClassicPosts) {
+  const FakeHost host(rxe_with(44));
+  const Output poorer = host.run(under({"--without", "op.rdma_write"}, scene("write_once")));
+  EXPECT_THAT(poorer.out, HasSubstr("write: 22,"));
+  EXPECT_THAT(poorer.err, AllOf(HasSubstr("feature_withheld"), HasSubstr("op.rdma_write")));
+  EXPECT_THAT(host.run(under({"--without", "op.rdma_read"}, scene("write_once"))).out,
+              HasSubstr("write: 0,"));
+}
+
 TEST(Run, AsAReportBehavesLikeThatHostLimitsIncluded) {
   const FakeHost host(rxe_with(65, kernels::v7_3));
   const std::string report = scratch(host, "old.json");

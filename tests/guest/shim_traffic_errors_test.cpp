@@ -146,6 +146,27 @@ TEST(ShimPostBatch, AnEmulatedOneThatOverflowsAStalledQueueArrivesWholeAndInOrde
   for (std::uint32_t i = 0; i < sent; ++i) EXPECT_EQ(pair.requester.next_completion().wr_id, i);
 }
 
+// siw never completes a WR that is posted after the QP has failed, so a program that drains would hang.
+TEST(ShimPostBatch, EveryRequestThatWasAcceptedCompletesWhenAStalledQpFails) {
+  if (!cell().siw()) GTEST_SKIP() << "rxe completes late requests";
+  Pair pair({.cap = {8, 8, 1, 1, 0}, .operations = IBV_QP_EX_WITH_RDMA_READ});
+  // With no traffic, no read ends.
+  ASSERT_EQ(run({.argv = {"ip", "link", "set", "lo", "down"}}).status, 0);
+  std::uint64_t accepted = 0;
+  for (int round = 0; round < 2; ++round) {
+    Batch batch = pair.requester.qp.batch();
+    for (std::uint64_t i = 0; i < 6; ++i)
+      batch.add(accepted + i, IBV_SEND_SIGNALED).read(pair.responder.remote()).sge(pair.requester.sge(0, 8));
+    const Expected<> posted = batch.post();
+    EXPECT_TRUE(round == 0 ? succeeds(posted)
+                           : fails(posted, {"batch_cut_short", {}, ETIMEDOUT, "requests", 6, 2}));
+    accepted += posted ? 6 : 2;
+  }
+  EXPECT_TRUE(succeeds(pair.requester.qp.modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE)));
+  run({.argv = {"ip", "link", "set", "lo", "up"}});
+  for (std::uint64_t i = 0; i < accepted; ++i) EXPECT_EQ(pair.requester.next_completion().wr_id, i);
+}
+
 TEST_F(ShimPost, AnSrqNamesItsOwnLimits) {
   ibv_srq_init_attr request{.attr = {.max_wr = 4, .max_sge = 2}};
   const Srq srq = pair.rig.pd.create_srq(request).value();

@@ -21,10 +21,14 @@
 
 namespace {
 
-void healthy(Stage& stage) {
+void write_once(Stage& stage) {
   stage.create();
   stage.connect();
   show("write", [&] { return stage.post(IBV_WR_RDMA_WRITE); });
+}
+
+void healthy(Stage& stage) {
+  write_once(stage);
   std::printf("status %d", stage.await().status);
   std::printf(", word %lu\n", stage.words[1]);
 }
@@ -282,11 +286,13 @@ void linked(Stage& stage) {
 
 int main(int argc, char** argv) {
   const std::map<std::string_view, void (*)(Stage&)> scenes{
-      {"healthy", healthy}, {"failures", failures}, {"extended", extended},
-      {"batch", batch},     {"overflow", overflow}, {"capabilities", capabilities},
-      {"family", family},   {"loop", loop},         {"threads", threads},
-      {"cancel", cancel},   {"spin", spin},         {"retired", retired},
-      {"overrun", overrun},
+      {"healthy", healthy},   {"failures", failures},
+      {"extended", extended}, {"batch", batch},
+      {"overflow", overflow}, {"capabilities", capabilities},
+      {"family", family},     {"loop", loop},
+      {"threads", threads},   {"cancel", cancel},
+      {"spin", spin},         {"retired", retired},
+      {"overrun", overrun},   {"write_once", write_once},
 #ifdef WITH_RDMASHIM
       {"linked", linked},
 #endif

@@ -316,6 +316,57 @@ TEST(EmulatedBatch, OperationsThatTheDeviceDoesNotAdvertiseAreRefusedWhenTheQpIs
   refuses(drivers::siw(), IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM);
 }
 
+TEST(EmulatedBatch, HeldRequestsNeverReachTheNextPeerAfterAPlainReset) {
+  Rig rig(on(drivers::irdma_roce()), {.allow = "wr_api.emulate"});
+  const Queue queue = rig.pair(IBV_QP_EX_WITH_RDMA_WRITE).sender;
+  const Queue next_peer = rig.qp();
+  rdmashim_endpoint ours{};
+  rdmashim_endpoint theirs{};
+  ASSERT_OK(rdmashim_prepare_qp(rig.device, next_peer.qp, nullptr, nullptr, &theirs));
+  ASSERT_OK(post_writes(rig, queue.sq, 5));
+  ASSERT_OK(post_writes(rig, queue.sq, 6));
+
+  ibv_qp_attr reset{.qp_state = IBV_QPS_RESET};
+  ASSERT_EQ(ibv_modify_qp(queue.qp, &reset, IBV_QP_STATE), 0);
+  ASSERT_OK(rdmashim_prepare_qp(rig.device, queue.qp, nullptr, nullptr, &ours));
+  ASSERT_OK(rdmashim_connect_qp(rig.device, queue.qp, &ours, &theirs, sizeof theirs, nullptr));
+  ASSERT_OK(post_writes(rig, queue.sq, 1));
+  EXPECT_EQ(rig.host.posted(), 8 + 1);
+}
+
+TEST(EmulatedBatch, AnyNumberOfQpsCanHoldRequestsAtOnce) {
+  constexpr int kQps = 300;
+  Rig rig(on(drivers::irdma_roce()), {.allow = "wr_api.emulate"});
+  ASSERT_OK(rig.try_cq({.cqe = 4096}));
+  for (int i = 0; i < kQps; ++i) {
+    const Queue queue = rig.pair(IBV_QP_EX_WITH_RDMA_WRITE).sender;
+    ASSERT_OK(post_writes(rig, queue.sq, 5));
+    ASSERT_OK(post_writes(rig, queue.sq, 6));
+  }
+  EXPECT_EQ(rig.host.posted(), 8 * kQps);
+  for (int completed = 0; completed < 11 * kQps;)
+    completed += static_cast<int>(ids_of(rig.completions()).size());
+  EXPECT_EQ(rig.host.posted(), 11 * kQps);
+}
+
+TEST(EmulatedBatch, WithNoThreadToBeHadAnOverflowSaysHowManyWerePosted) {
+  Rig rig(on(drivers::irdma_roce()), {.allow = "wr_api.emulate"});
+  const Queue queue = rig.pair(IBV_QP_EX_WITH_RDMA_WRITE).sender;
+  ASSERT_OK(post_writes(rig, queue.sq, 5));
+  pthread_attr_t usual;
+  pthread_attr_t impossible;
+  pthread_getattr_default_np(&usual);
+  pthread_attr_init(&impossible);
+  pthread_attr_setstacksize(&impossible, std::size_t{1} << 60);
+  ASSERT_EQ(pthread_setattr_default_np(&impossible), 0);
+  const rdmashim_status status = post_writes(rig, queue.sq, 6);
+  pthread_setattr_default_np(&usual);
+  pthread_attr_destroy(&usual);
+  pthread_attr_destroy(&impossible);
+  EXPECT_FAILS(status, "batch_cut_short", "requests 6 3");
+  EXPECT_THAT(ids_of(rig.completions()), ElementsAre(0, 1, 2, 3, 4, 0, 1, 2));
+}
+
 TEST(EmulatedBatch, ARefusalThatNothingForetoldSaysHowManyWerePosted) {
   Driver without_reads = drivers::irdma_roce();
   without_reads.opcodes &= ~bit(IBV_WR_RDMA_READ);
