@@ -84,6 +84,8 @@ inline constexpr ReasonRow kRows[] = {
    "`ulimit -l unlimited`; under systemd, `LimitMEMLOCK=infinity`; for Docker, `--ulimit memlock=-1`"},
   {"port_down", unreachable, fabric, "The port is not active",
    "check the cable and the link"},
+  {"pkey_missing", unreachable, fabric, "The port is not a member of the partition",
+   "add the port to the partition in the subnet manager's configuration, or use a P_Key that the port has"},
   {"no_address", unreachable, host, "The port has no address that fits",
    "give its network interface an IP address: `ip addr add ADDRESS/PREFIX dev NETDEV`"},
 

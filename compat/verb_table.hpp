@@ -7,9 +7,12 @@
 
 #include <cerrno>
 
+struct rdmashim_mr_init_attr;
+
 namespace rdmashim {
 
 // Newer than the oldest headers that the project builds with. Only their types are used.
+ibv_mr* ibv_reg_mr_ex(ibv_pd* pd, rdmashim_mr_init_attr* attr);
 int ibv_qp_attach_comp_cntr(ibv_qp* qp, void* counter, void* attr);
 
 }  // namespace rdmashim
@@ -58,6 +61,7 @@ int ibv_qp_attach_comp_cntr(ibv_qp* qp, void* counter, void* attr);
   X(set_ece,                "1.10", EOPNOTSUPP) \
   X(reg_dmabuf_mr,          "1.12", 0) \
   X(query_qp_data_in_order, "1.14", 0) /* no order is promised */ \
+  X(reg_mr_ex,              "1.15", 0) \
   X(qp_attach_comp_cntr,    "1.18", EOPNOTSUPP)
 
 // The verbs that are only called.

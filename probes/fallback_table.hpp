@@ -56,7 +56,7 @@ inline constexpr FallbackRow kFallbackRows[] = {
   {"query.legacy", Tier::exact, "uverbs.ex.query_device",
    "Device, port and GID queries use the older calls or sysfs. Fields that these lack are marked as not reported"},
   {"registration.legacy", Tier::exact, "mr.iova",
-   "When the iova is the virtual address, the older call registers the range"},
+   "An older call registers the range, when the iova is the virtual address or ibv_reg_mr_ex asks nothing more"},
   {"relaxed_ordering.drop", Tier::exact, "mr.relaxed_ordering",
    "The region keeps strict ordering, which can be slower"},
   {"advise.drop", Tier::exact, "mr.advise", "Pages are faulted in when first used, and not ahead of time"},

@@ -1,14 +1,16 @@
-// Taking an RC or UC QP from RESET to RTS.
+// Taking an RC, UC or UD QP from RESET to RTS, and reaching a peer from its description.
 #include <random>
 #include <thread>
 
 #include "compat/addressing.hpp"
 #include "compat/qp_states.hpp"
 #include "shim/choose_port.hpp"
+#include "shim/domains.hpp"
 #include "shim/endpoint.hpp"
 #include "shim/entry.hpp"
 #include "shim/explain/address.hpp"
 #include "shim/modify_qp.hpp"
+#include "shim/partition.hpp"
 #include "shim/query.hpp"
 #include "shim/read_depth.hpp"
 
@@ -34,10 +36,14 @@ Result<> advance(Device& device, ibv_qp* qp, ibv_qp_state from, ibv_qp_attr attr
 Result<> check_connectable(const Device& device, const ibv_qp& qp, ibv_qp_state earliest,
                            ibv_qp_state latest) {
   if (device.is_iwarp()) return fail(Error("needs_rdmacm"));
-  if (qp.qp_type != IBV_QPT_RC && qp.qp_type != IBV_QPT_UC) {
+  // A UD QP is only prepared.
+  if (qp.qp_type != IBV_QPT_RC && qp.qp_type != IBV_QPT_UC &&
+      (qp.qp_type != IBV_QPT_UD || earliest != IBV_QPS_RESET)) {
     return fail(Error("bad_request", text("a QP of type {} has no connection", name(qp.qp_type)))
                     .in("qp_type", qp.qp_type)
-                    .fix("use an RC or a UC QP"));
+                    .fix(qp.qp_type == IBV_QPT_UD
+                             ? "it is ready once it is prepared; reach a peer with rdmashim_create_ud_peer()"
+                             : "use an RC, UC or UD QP"));
   }
   if (qp.state >= earliest && qp.state <= latest) return {};
   return fail(Error("wrong_qp_state", text("the QP is in {}", name(qp.state)))
@@ -57,6 +63,9 @@ Result<Endpoint> prepare(Device& device, ibv_qp* qp, const rdmashim_port& port, 
   ibv_port_attr link{};
   if (port.gid.type != RDMASHIM_GID_ROCE_V1 && port.gid.type != RDMASHIM_GID_ROCE_V2)
     RDMASHIM_CHECK(explained(device, query_port(device.context(), port.number, &link, sizeof link)));
+  const PkeyEntry by_index{options.pkey_index};
+  RDMASHIM_TRY(partition, options.pkey != 0 ? find_pkey(device, port.number, options.pkey) : by_index);
+  const bool datagram = qp->qp_type == IBV_QPT_UD;
   RDMASHIM_TRY(fixed_depth, fixed_read_depth(device, qp));
   // A packet left over from an earlier QP with this number must not fit the new connection.
   thread_local std::minstd_rand numbers(std::random_device{}());
@@ -71,15 +80,23 @@ Result<Endpoint> prepare(Device& device, ibv_qp* qp, const rdmashim_port& port, 
       .lid = port.lid,
       .qp_number = qp->qp_num,
       .psn = static_cast<std::uint32_t>(numbers() & 0xFFFFFF),
-      .gid = port.gid.gid};
+      .gid = port.gid.gid,
+      .qkey = datagram ? options.qkey : 0,
+      .pkey = partition.pkey};
 
   unsigned access = options.access;
   if (qp->qp_type == IBV_QPT_UC) access &= ~unsigned{IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC};
   RDMASHIM_CHECK(advance(device, qp, from,
                          {.qp_state = IBV_QPS_INIT,
+                          .qkey = local.qkey,
                           .qp_access_flags = access,
-                          .pkey_index = options.pkey_index,
+                          .pkey_index = partition.index,
                           .port_num = port.number}));
+  if (datagram) {
+    RDMASHIM_CHECK(advance(device, qp, IBV_QPS_INIT, {.qp_state = IBV_QPS_RTR}));
+    RDMASHIM_CHECK(advance(device, qp, IBV_QPS_RTR, {.qp_state = IBV_QPS_RTS, .sq_psn = local.psn}));
+    return local;
+  }
   ibv_ece ece{};
   local.has_ece = options.ece && device.attempt("qp.ece", verbs().query_ece, qp, &ece);
   local.ece_vendor = ece.vendor_id;
@@ -87,21 +104,24 @@ Result<Endpoint> prepare(Device& device, ibv_qp* qp, const rdmashim_port& port, 
   return local;
 }
 
-Result<> check_match(const ibv_qp& qp, const Endpoint& local, const Endpoint& remote) {
+Result<> check_match(const Endpoint& local, const Endpoint& remote) {
   const auto mismatch = [](std::string_view field, std::string_view here, std::string_view there) {
-    return fail(
-        Error("endpoint_mismatch", text("this end is {}, and the peer is {}", here, there)).in(field));
+    return Error("endpoint_mismatch", text("this end is {}, and the peer is {}", here, there)).in(field);
   };
-  if (local.qp_number != qp.qp_num) {
-    return fail(Error("bad_endpoint", text("the local description is of QP {}, and this is QP {}",
-                                           local.qp_number, qp.qp_num))
-                    .in("local")
-                    .fix("pass the description that preparing this QP gave, and then the peer's"));
-  }
-  if (local.qp_type != remote.qp_type) return mismatch("qp_type", name(local.qp_type), name(remote.qp_type));
+  if (local.qp_type != remote.qp_type)
+    return fail(mismatch("qp_type", name(local.qp_type), name(remote.qp_type)));
   if (local.gid_type != remote.gid_type)
-    return mismatch("gid_type", name(local.gid_type), name(remote.gid_type));
-  return {};
+    return fail(mismatch("gid_type", name(local.gid_type), name(remote.gid_type)));
+  // The fabric would drop every packet without a word.
+  const auto member = [](std::uint16_t pkey) {
+    return text("a {} member of partition {:#06x}", (pkey & kFullMember) != 0 ? "full" : "limited",
+                partition_of(pkey));
+  };
+  const bool can_talk = partition_of(local.pkey) == partition_of(remote.pkey) &&
+                        ((local.pkey | remote.pkey) & kFullMember) != 0;
+  if (local.pkey == 0 || remote.pkey == 0 || can_talk) return {};
+  return fail(mismatch("pkey", member(local.pkey), member(remote.pkey))
+                  .fix("use one partition, in which at least one end is a full member"));
 }
 
 Result<> agree_on_ece(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoint& remote) {
@@ -132,7 +152,8 @@ Result<ibv_ah_attr> address_of_peer(Device& device, const Endpoint& local, const
   const auto source = std::ranges::find_if(port->gids, is_own);
   if (!known && source != port->gids.end()) device.note_route({port->number, *source, false});
   const bool other_subnet = local.gid.global.subnet_prefix != remote.gid.global.subnet_prefix;
-  const bool grh = port->needs_grh || remote.needs_grh || other_subnet;
+  // EFA has no LIDs, and does not say that it needs a GRH.
+  const bool grh = port->needs_grh || remote.needs_grh || other_subnet || remote.lid == 0;
   if (source == port->gids.end() && grh) {
     return fail(Error("no_address", text("port {} no longer has the GID {}; it has {}", local.port,
                                          to_text(local.gid), list_gids(*port))));
@@ -140,27 +161,36 @@ Result<ibv_ah_attr> address_of_peer(Device& device, const Endpoint& local, const
   return address_vector(*port, source != port->gids.end() ? &*source : nullptr, remote.gid, remote.lid, grh);
 }
 
-Result<> to_rtr(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoint& remote,
-                const Options& options) {
-  RDMASHIM_TRY(fixed_depth, fixed_read_depth(device, qp));
-  const std::uint8_t served = fixed_depth.value_or(std::min(local.responder_depth, remote.initiator_depth));
+// Calls `use` with the peer's address, and again for a failure that may pass.
+template <class Use>
+Result<> with_address(Device& device, const Endpoint& local, const Endpoint& remote, const Options& options,
+                      Use use) {
   for (unsigned attempt = 1;; ++attempt) {
     RDMASHIM_TRY(address, address_of_peer(device, local, remote));
     address.sl = options.sl;
     address.grh.traffic_class = options.traffic_class;
-    Result<> reached = advance(device, qp, IBV_QPS_INIT,
-                               {.qp_state = IBV_QPS_RTR,
-                                .path_mtu = std::min(local.mtu, remote.mtu),
-                                .rq_psn = remote.psn,
-                                .dest_qp_num = remote.qp_number,
-                                .ah_attr = address,
-                                .max_dest_rd_atomic = served,
-                                .min_rnr_timer = options.min_rnr_timer});
+    Result<> reached = use(address);
     const bool may_pass = !reached && (reached.error().reason == "peer_unresolved" ||
                                        reached.error().reason == "gid_slot_empty");
     if (!may_pass || attempt >= options.attempts) return reached;
     std::this_thread::sleep_for(std::chrono::milliseconds(10 * attempt));
   }
+}
+
+Result<> to_rtr(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoint& remote,
+                const Options& options) {
+  RDMASHIM_TRY(fixed_depth, fixed_read_depth(device, qp));
+  const std::uint8_t served = fixed_depth.value_or(std::min(local.responder_depth, remote.initiator_depth));
+  return with_address(device, local, remote, options, [&](const ibv_ah_attr& address) {
+    return advance(device, qp, IBV_QPS_INIT,
+                   {.qp_state = IBV_QPS_RTR,
+                    .path_mtu = std::min(local.mtu, remote.mtu),
+                    .rq_psn = remote.psn,
+                    .dest_qp_num = remote.qp_number,
+                    .ah_attr = address,
+                    .max_dest_rd_atomic = served,
+                    .min_rnr_timer = options.min_rnr_timer});
+  });
 }
 
 // For a second call, after the first got as far as RTR.
@@ -182,7 +212,13 @@ std::uint8_t rnr_retry_for(Device& device, const Options& options) {
 
 Result<> connect(Device& device, ibv_qp* qp, const Endpoint& local, const Endpoint& remote,
                  const Options& options) {
-  RDMASHIM_CHECK(check_match(*qp, local, remote));
+  if (local.qp_number != qp->qp_num) {
+    return fail(Error("bad_endpoint", text("the local description is of QP {}, and this is QP {}",
+                                           local.qp_number, qp->qp_num))
+                    .in("local")
+                    .fix("pass the description that preparing this QP gave, and then the peer's"));
+  }
+  RDMASHIM_CHECK(check_match(local, remote));
   if (qp->state == IBV_QPS_RTR) {
     RDMASHIM_CHECK(check_same_peer(device, qp, remote));
   } else {
@@ -233,4 +269,31 @@ rdmashim_status rdmashim_connect_qp_sized(rdmashim_device* device, ibv_qp* qp, c
     RDMASHIM_CHECK(check_connectable(*device, *qp, IBV_QPS_INIT, IBV_QPS_RTR));
     return connect(*device, qp, here, there, wanted);
   });
+}
+
+rdmashim_status rdmashim_create_ud_peer_sized(rdmashim_device* device, ibv_pd* pd,
+                                              const rdmashim_endpoint* local, const void* remote,
+                                              size_t remote_length, const rdmashim_connect_options* options,
+                                              size_t options_size, rdmashim_ud_peer* peer, size_t peer_size) {
+  return entry(
+      device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(local), RDMASHIM_NEED(remote), RDMASHIM_NEED(peer)},
+      [&]() -> Result<> {
+        RDMASHIM_TRY(wanted, read_options(options, options_size));
+        RDMASHIM_TRY(here, decode(local->bytes, "local"));
+        RDMASHIM_TRY(there, decode({static_cast<const std::uint8_t*>(remote), remote_length}, "remote"));
+        if (here.qp_type != IBV_QPT_UD) {
+          return fail(Error("bad_endpoint", text("the local description is of an {} QP", name(here.qp_type)))
+                          .in("local")
+                          .fix("connect it with rdmashim_connect_qp()"));
+        }
+        RDMASHIM_CHECK(check_match(here, there));
+        rdmashim_ud_peer made{.qp_num = there.qp_number,
+                              .qkey = there.qkey,
+                              .max_message = 128U << std::min(here.mtu, there.mtu)};
+        RDMASHIM_CHECK(with_address(*device, here, there, wanted, [&](const ibv_ah_attr& address) {
+          return create_ah(*device, pd, address, &made.ah);
+        }));
+        write_sized(peer, peer_size, made);
+        return {};
+      });
 }

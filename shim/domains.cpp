@@ -1,7 +1,18 @@
 // Protection domains, and the windows and address handles in them.
+#include "shim/domains.hpp"
+
 #include "shim/entry.hpp"
 #include "shim/explain/address.hpp"
 #include "shim/explain/post.hpp"
+
+rdmashim::Result<> rdmashim::create_ah(Device& device, ibv_pd* pd, const ibv_ah_attr& attr, ibv_ah** ah) {
+  ibv_ah_attr address = attr;
+  return deliver(verbs().create_ah(pd, &address), ah, [&](const Refusal& refusal) {
+    if (auto fault = explain_address("", attr, device.ports(), refusal))
+      return std::move(*fault).from(refusal);
+    return explain_common(device, refusal, "the port, the GRH, the source GID and the address families");
+  });
+}
 
 using namespace rdmashim;
 
@@ -43,14 +54,8 @@ rdmashim_status rdmashim_dealloc_mw(rdmashim_device* device, ibv_mw* mw) {
 
 rdmashim_status rdmashim_create_ah(rdmashim_device* device, ibv_pd* pd, const ibv_ah_attr* attr,
                                    ibv_ah** ah) {
-  return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(attr), RDMASHIM_NEED(ah)}, [&] {
-    ibv_ah_attr address = *attr;
-    return deliver(verbs().create_ah(pd, &address), ah, [&](const Refusal& refusal) {
-      if (auto fault = explain_address("", *attr, device->ports(), refusal))
-        return std::move(*fault).from(refusal);
-      return explain_common(*device, refusal, "the port, the GRH, the source GID and the address families");
-    });
-  });
+  return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(attr), RDMASHIM_NEED(ah)},
+               [&] { return create_ah(*device, pd, *attr, ah); });
 }
 
 rdmashim_status rdmashim_create_ah_from_wc(rdmashim_device* device, ibv_pd* pd, ibv_wc* wc, ibv_grh* grh,

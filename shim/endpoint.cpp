@@ -16,7 +16,7 @@ struct Field {
 
 constexpr Field kVersionField{4, 1}, kFlags{5, 1}, kQpType{6, 1}, kPort{7, 1}, kGidType{8, 1}, kMtu{9, 1},
     kResponderDepth{10, 1}, kInitiatorDepth{11, 1}, kQpNumber{12, 4}, kPsn{16, 4}, kLid{20, 2}, kGid{24, 16},
-    kEceVendor{40, 4}, kEceOptions{44, 4};
+    kEceVendor{40, 4}, kEceOptions{44, 4}, kQkey{48, 4}, kPkey{52, 2};
 
 constexpr std::uint32_t kNeedsGrh = 1, kHasEce = 2;
 constexpr std::uint32_t kLargest24Bits = 0xFFFFFF;
@@ -44,6 +44,8 @@ rdmashim_endpoint encode(const Endpoint& endpoint) {
   std::ranges::copy(endpoint.gid.raw, encoded.bytes + kGid.offset);
   put(kEceVendor, endpoint.ece_vendor);
   put(kEceOptions, endpoint.ece_options);
+  put(kQkey, endpoint.qkey);
+  put(kPkey, endpoint.pkey);
   return encoded;
 }
 
@@ -72,7 +74,7 @@ Result<Endpoint> decode(std::span<const std::uint8_t> bytes, std::string_view wh
     std::string_view name;
     Field field;
     std::uint32_t least, most;
-  } ranges[] = {{"qp_type", kQpType, IBV_QPT_RC, IBV_QPT_UC},
+  } ranges[] = {{"qp_type", kQpType, IBV_QPT_RC, IBV_QPT_UD},
                 {"port", kPort, 1, UINT8_MAX},
                 {"gid_type", kGidType, RDMASHIM_GID_IB, RDMASHIM_GID_ROCE_V2},
                 {"mtu", kMtu, IBV_MTU_256, IBV_MTU_4096},
@@ -96,7 +98,9 @@ Result<Endpoint> decode(std::span<const std::uint8_t> bytes, std::string_view wh
                     .qp_number = get(kQpNumber),
                     .psn = get(kPsn),
                     .ece_vendor = get(kEceVendor),
-                    .ece_options = get(kEceOptions)};
+                    .ece_options = get(kEceOptions),
+                    .qkey = get(kQkey),
+                    .pkey = static_cast<std::uint16_t>(get(kPkey))};
   std::ranges::copy(bytes.subspan(kGid.offset, kGid.size), endpoint.gid.raw);
   return endpoint;
 }

@@ -24,6 +24,8 @@ struct Endpoint {
   ibv_gid gid;
   std::uint32_t ece_vendor;
   std::uint32_t ece_options;
+  std::uint32_t qkey;
+  std::uint16_t pkey;  // 0 when the partition was chosen by its index
 };
 
 rdmashim_endpoint encode(const Endpoint& endpoint);

@@ -34,13 +34,13 @@ Result<std::uint64_t> reported_to(Device& device, const Sized<ibv_device_attr_ex
   return reported;
 }
 
+}  // namespace
+
 Error explain_port_query(Device& device, std::uint8_t port, const Refusal& refusal) {
   const unsigned count = device.attrs().orig_attr.phys_port_cnt;
   if (count != 0 && (port == 0 || port > count)) return no_such_port("port_num", port, count).from(refusal);
   return explain_common(device, refusal);
 }
-
-}  // namespace
 
 Result<std::vector<Port>> current_ports(Device& device) {
   bool from_sysfs = false;

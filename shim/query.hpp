@@ -10,4 +10,6 @@ Result<std::vector<Port>> current_ports(Device& device);
 
 rdmashim_gid to_c(const Gid& gid);
 
+Error explain_port_query(Device& device, std::uint8_t port, const Refusal& refusal);
+
 }  // namespace rdmashim

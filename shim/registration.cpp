@@ -206,6 +206,44 @@ rdmashim_status rdmashim_reg_dmabuf_mr(rdmashim_device* device, ibv_pd* pd, uint
   });
 }
 
+rdmashim_status rdmashim_reg_mr_ex(rdmashim_device* device, ibv_pd* pd, rdmashim_mr_init_attr* attr,
+                                   ibv_mr** mr) {
+  constexpr std::uint64_t kDmabuf = RDMASHIM_REG_MR_FD | RDMASHIM_REG_MR_FD_OFFSET | RDMASHIM_REG_MR_IOVA;
+  const std::uint64_t mask = attr != nullptr ? attr->comp_mask : 0;
+  const auto access = attr != nullptr ? static_cast<unsigned>(attr->access) : 0;
+  const bool from_file = (mask & RDMASHIM_REG_MR_FD) != 0;
+  const bool has_iova = (mask & RDMASHIM_REG_MR_IOVA) != 0;
+  const auto region = [&] {
+    return Region{pd, attr->addr, attr->length, has_iova ? attr->iova : 0, access, has_iova};
+  };
+  // Few providers have the newer call, and the older ones do the same.
+  if (device != nullptr && !device->policy().forbids("registration.legacy")) {
+    if (mask == kDmabuf)
+      return rdmashim_reg_dmabuf_mr(device, pd, attr->fd_offset, attr->length, attr->iova, attr->fd, access,
+                                    mr);
+    if ((mask & ~std::uint64_t{RDMASHIM_REG_MR_IOVA}) == RDMASHIM_REG_MR_ADDR)
+      return register_entry(device, region(), mr);
+  }
+  return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(attr), RDMASHIM_NEED(mr)}, [&]() -> Result<> {
+    if ((mask & (kDmabuf | RDMASHIM_REG_MR_ADDR)) != kDmabuf &&
+        (mask & (RDMASHIM_REG_MR_FD | RDMASHIM_REG_MR_FD_OFFSET | RDMASHIM_REG_MR_ADDR)) !=
+            RDMASHIM_REG_MR_ADDR) {
+      return fail(Error("bad_request",
+                        text("comp_mask is {:#x}, which names neither host memory nor a dma-buf", mask))
+                      .from({"ibv_reg_mr_ex", EINVAL, {}})
+                      .in("comp_mask", mask)
+                      .fix("give ADDR, or else all of FD, FD_OFFSET and IOVA"));
+    }
+    const Feature feature = from_file ? Feature("mr.dmabuf") : "mr.basic";
+    return deliver(device->attempt(feature, verbs().reg_mr_ex, pd, attr), mr, [&](const Refusal& refusal) {
+      if (refusal.says_unsupported()) return explain_common(*device, refusal).in("comp_mask", mask);
+      return from_file ? explain_dmabuf(
+                             *device, {attr->fd_offset, attr->length, attr->iova, attr->fd, access}, refusal)
+                       : explain_registration(*device, region(), refusal);
+    });
+  });
+}
+
 rdmashim_status rdmashim_rereg_mr(rdmashim_device* device, ibv_mr** mr, int flags,
                                   const rdmashim_region* region) {
   return entry(device,

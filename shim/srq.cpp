@@ -3,29 +3,82 @@
 #include "shim/explain/queues.hpp"
 #include "shim/fallbacks/clamp.hpp"
 
+namespace rdmashim {
+namespace {
+
+// `create` makes the SRQ from `size`, and writes what was granted there. After a failure it is as it was
+// given.
+template <class Create>
+Result<> create_srq(Device& device, Feature feature, ibv_srq_attr& size, ibv_srq** srq, Create create) {
+  const ibv_srq_attr given = size;
+  ibv_srq_attr request = given;
+  const Clampable sizes[] = {{"attr.max_wr", &request.max_wr}, {"attr.max_sge", &request.max_sge}};
+  Result<> made = create_within_limits(device, sizes, [&]() -> Result<> {
+    RDMASHIM_CHECK(device.policy().check("max_srq_wr", "ibv_create_srq", "attr.max_wr", request.max_wr));
+    RDMASHIM_CHECK(device.policy().check("max_srq_sge", "ibv_create_srq", "attr.max_sge", request.max_sge));
+    size = request;
+    return deliver(create(), srq, [&](const Refusal& refusal) {
+      return is_lack_of(device, feature, refusal) && device.verdict(feature).state != State::supported
+                 ? explain_lack(device, feature, refusal)
+                 : explain_srq(device, request, refusal);
+    });
+  });
+  if (!made) size = given;
+  return made;
+}
+
+// libibverbs follows these before it checks anything.
+Result<> check_srq_parts(const ibv_srq_init_attr_ex& request, ibv_srq_type type) {
+  const auto need = [&](std::uint32_t bit, const char* field, auto member) -> Result<> {
+    if ((request.comp_mask & bit) != 0 && request.*member != nullptr) return {};
+    return fail(Error("bad_request", text("this type of SRQ needs {}, and its bit in comp_mask", field))
+                    .from({"ibv_create_srq_ex", EINVAL, {}})
+                    .in(field));
+  };
+  RDMASHIM_CHECK(need(IBV_SRQ_INIT_ATTR_PD, "pd", &ibv_srq_init_attr_ex::pd));
+  if (type == IBV_SRQT_XRC) RDMASHIM_CHECK(need(IBV_SRQ_INIT_ATTR_XRCD, "xrcd", &ibv_srq_init_attr_ex::xrcd));
+  return type == IBV_SRQT_XRC || type == IBV_SRQT_TM
+             ? need(IBV_SRQ_INIT_ATTR_CQ, "cq", &ibv_srq_init_attr_ex::cq)
+             : Result<>();
+}
+
+Result<> create_basic_srq(Device& device, ibv_pd* pd, ibv_srq_init_attr* attr, ibv_srq** srq) {
+  return create_srq(device, "srq.basic", attr->attr, srq,
+                    [&] { return device.attempt("srq.basic", verbs().create_srq, pd, attr); });
+}
+
+}  // namespace
+}  // namespace rdmashim
+
 using namespace rdmashim;
 
 rdmashim_status rdmashim_create_srq(rdmashim_device* device, ibv_pd* pd, ibv_srq_init_attr* attr,
                                     ibv_srq** srq) {
-  return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(attr), RDMASHIM_NEED(srq)}, [&] {
-    ibv_srq_init_attr request = *attr;
-    const auto create = [&]() -> Result<> {
-      RDMASHIM_CHECK(
-          device->policy().check("max_srq_wr", "ibv_create_srq", "attr.max_wr", request.attr.max_wr));
-      RDMASHIM_CHECK(
-          device->policy().check("max_srq_sge", "ibv_create_srq", "attr.max_sge", request.attr.max_sge));
-      ibv_srq_init_attr granted = request;
-      const auto made = device->attempt("srq.basic", verbs().create_srq, pd, &granted);
-      if (made) *attr = granted;
-      return deliver(made, srq, [&](const Refusal& refusal) {
-        if (is_lack_of(*device, "srq.basic", refusal)) return explain_lack(*device, "srq.basic", refusal);
-        return explain_srq(*device, request.attr, refusal);
-      });
-    };
-    const Clampable sizes[] = {{"attr.max_wr", &request.attr.max_wr},
-                               {"attr.max_sge", &request.attr.max_sge}};
-    return create_within_limits(*device, sizes, create);
+  return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(attr), RDMASHIM_NEED(srq)},
+               [&] { return create_basic_srq(*device, pd, attr, srq); });
+}
+
+rdmashim_status rdmashim_create_srq_ex(rdmashim_device* device, ibv_srq_init_attr_ex* attr, ibv_srq** srq) {
+  return entry(device, {RDMASHIM_NEED(attr), RDMASHIM_NEED(srq)}, [&]() -> Result<> {
+    const ibv_srq_type type =
+        (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 ? attr->srq_type : IBV_SRQT_BASIC;
+    RDMASHIM_CHECK(check_srq_parts(*attr, type));
+    // The older request is a prefix of the newer one, and every provider with SRQs takes it.
+    if (type == IBV_SRQT_BASIC &&
+        (attr->comp_mask & ~std::uint32_t{IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_TYPE}) == 0)
+      return create_basic_srq(*device, attr->pd, reinterpret_cast<ibv_srq_init_attr*>(attr), srq);
+    if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ) != 0) attr->cq = native_object(attr->cq);
+    const Feature feature = type == IBV_SRQT_XRC ? Feature("qp.xrc") : "srq.basic";
+    ibv_context* context = device->context();
+    return create_srq(*device, feature, attr->attr, srq, [&] {
+      return device->attempt(feature, RDMASHIM_SLOT(context, create_srq_ex), context, attr);
+    });
   });
+}
+
+rdmashim_status rdmashim_get_srq_num(rdmashim_device* device, ibv_srq* srq, uint32_t* number) {
+  return entry(device, {RDMASHIM_NEED(srq), RDMASHIM_NEED(number)},
+               [&] { return explained(*device, RDMASHIM_SLOT(srq->context, get_srq_num)(srq, number)); });
 }
 
 rdmashim_status rdmashim_modify_srq(rdmashim_device* device, ibv_srq* srq, ibv_srq_attr* attr, int mask) {

@@ -74,12 +74,14 @@ typedef struct rdmashim_connect_options {
   uint8_t traffic_class;
   uint8_t attempts; /* at resolving the peer's address, about a second each */
   bool ece;         /* exchange enhanced connection options. Fallback: ece.skip */
+  uint32_t qkey;    /* of a UD QP */
+  uint16_t pkey;    /* the partition, by its P_Key; with 0, pkey_index counts */
 } rdmashim_connect_options;
 
 #define RDMASHIM_CONNECT_DEFAULTS                                                                            \
   {                                                                                                          \
     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC, IBV_MTU_4096, 0, 16, 18, 7, \
-        RDMASHIM_RNR_RETRY_AUTO, 22, 0, 0, 3, false                                                          \
+        RDMASHIM_RNR_RETRY_AUTO, 22, 0, 0, 3, false, 0x11111111, 0                                           \
   }
 
 RDMASHIM_API rdmashim_status rdmashim_prepare_qp_sized2(rdmashim_device* device, struct ibv_qp* qp,
@@ -114,6 +116,39 @@ static inline rdmashim_status rdmashim_connect_qp(rdmashim_device* device, struc
                                                   const rdmashim_connect_options* options) {
   return rdmashim_connect_qp_sized(device, qp, local, remote, remote_length, options, sizeof *options);
 }
+
+/* What a UD send needs in order to reach a peer. */
+typedef struct rdmashim_ud_peer {
+  struct ibv_ah* ah;
+  uint32_t qp_num;
+  uint32_t qkey;
+  uint32_t max_message; /* in bytes: the smaller of the two MTUs */
+} rdmashim_ud_peer;
+
+RDMASHIM_API rdmashim_status rdmashim_create_ud_peer_sized(rdmashim_device* device, struct ibv_pd* pd,
+                                                           const rdmashim_endpoint* local, const void* remote,
+                                                           size_t remote_length,
+                                                           const rdmashim_connect_options* options,
+                                                           size_t options_size, rdmashim_ud_peer* peer,
+                                                           size_t peer_size);
+
+/* Creates an address handle for the UD QP that `remote` describes. `local` is what rdmashim_prepare_qp() gave
+ * for the sending QP, and `options` may be NULL. The caller destroys peer->ah with rdmashim_destroy_ah().
+ * Fails with bad_endpoint, endpoint_mismatch, or peer_unresolved when the peer's address does not answer. */
+static inline rdmashim_status rdmashim_create_ud_peer(rdmashim_device* device, struct ibv_pd* pd,
+                                                      const rdmashim_endpoint* local, const void* remote,
+                                                      size_t remote_length,
+                                                      const rdmashim_connect_options* options,
+                                                      rdmashim_ud_peer* peer) {
+  return rdmashim_create_ud_peer_sized(device, pd, local, remote, remote_length, options, sizeof *options,
+                                       peer, sizeof *peer);
+}
+
+/* Finds a partition's index in a port's P_Key table, which differs between hosts. The membership bit of
+ * `pkey` is ignored, and a full member's entry goes before a limited one's. Fails with pkey_missing, which
+ * lists the port's P_Keys. */
+RDMASHIM_API rdmashim_status rdmashim_find_pkey(rdmashim_device* device, uint8_t port, uint16_t pkey,
+                                                uint16_t* index);
 
 #ifdef __cplusplus
 }

@@ -25,6 +25,34 @@ RDMASHIM_API rdmashim_status rdmashim_reg_dmabuf_mr(rdmashim_device* device, str
                                                     uint64_t offset, size_t length, uint64_t iova, int fd,
                                                     unsigned access, struct ibv_mr** mr);
 
+/* struct ibv_mr_init_attr of rdma-core 59 and later, with the same layout and mask, for older headers too.
+ * Only the fields that comp_mask names are read. */
+enum {
+  RDMASHIM_REG_MR_IOVA = 1 << 0,
+  RDMASHIM_REG_MR_ADDR = 1 << 1,
+  RDMASHIM_REG_MR_FD = 1 << 2,
+  RDMASHIM_REG_MR_FD_OFFSET = 1 << 3,
+  RDMASHIM_REG_MR_DMAH = 1 << 4
+};
+struct ibv_dmah;
+typedef struct rdmashim_mr_init_attr {
+  size_t length;
+  int access;
+  uint64_t comp_mask;
+  uint64_t iova;
+  void* addr;
+  int fd;
+  uint64_t fd_offset;
+  struct ibv_dmah* dmah;
+} rdmashim_mr_init_attr;
+
+/* Registers host memory (ADDR, and perhaps IOVA) or a dma-buf (FD, FD_OFFSET and IOVA), as ibv_reg_mr_ex()
+ * does. Those two work on any provider and release that has the older call, with its errors and fallbacks.
+ * Anything more, such as a DMA handle, fails with not_supported unless the provider has ibv_reg_mr_ex(). The
+ * caller deregisters the MR. */
+RDMASHIM_API rdmashim_status rdmashim_reg_mr_ex(rdmashim_device* device, struct ibv_pd* pd,
+                                                rdmashim_mr_init_attr* attr, struct ibv_mr** mr);
+
 typedef struct rdmashim_region {
   struct ibv_pd* pd;
   void* address;

@@ -21,6 +21,7 @@
 #include <rdmashim/check.h>
 #include <rdmashim/connect.h>
 #include <rdmashim/device.h>
+#include <rdmashim/device_memory.h>
 #include <rdmashim/error.h>
 #include <rdmashim/events.h>
 #include <rdmashim/mad.h>
@@ -28,5 +29,6 @@
 #include <rdmashim/poll.h>
 #include <rdmashim/post.h>
 #include <rdmashim/queues.h>
+#include <rdmashim/xrc.h>
 
 #endif

@@ -33,6 +33,8 @@ template <> inline constexpr std::string_view kUserOf<ibv_srq> = "a QP still rec
 template <> inline constexpr std::string_view kUserOf<ibv_qp> = "the QP is still attached to a multicast group";
 template <> inline constexpr std::string_view kUserOf<ibv_mr> = "a memory window is still bound to the region";
 template <> inline constexpr std::string_view kUserOf<ibv_comp_channel> = "a CQ still reports to the channel";
+template <> inline constexpr std::string_view kUserOf<ibv_dm> = "an MR still covers the device memory";
+template <> inline constexpr std::string_view kUserOf<ibv_xrcd> = "a QP or SRQ is still in the XRC domain";
 // clang-format on
 
 // `busy_errno` is what the driver gives in place of EBUSY.

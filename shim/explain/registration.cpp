@@ -29,18 +29,6 @@ std::uint64_t bytes_pinned_by(const Region& region) {
   return (start_of(region) % page + region.length + page - 1) / page * page;
 }
 
-Fault check_access(unsigned access) {
-  if ((access & kRemoteWrites) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
-    const char* remote = (access & IBV_ACCESS_REMOTE_WRITE) != 0 ? "REMOTE_WRITE" : "REMOTE_ATOMIC";
-    return Error("bad_access_flags", text("IBV_ACCESS_{} needs IBV_ACCESS_LOCAL_WRITE", remote))
-        .in("access", access, access | IBV_ACCESS_LOCAL_WRITE)
-        .fix("add IBV_ACCESS_LOCAL_WRITE");
-  }
-  if ((access & ~kKnownFlags) == 0) return std::nullopt;
-  return Error("bad_access_flags", text("access has the unknown bits {:#x}", access & ~kKnownFlags))
-      .in("access", access, access & kKnownFlags);
-}
-
 Fault check_offsets(std::uint64_t start, std::uint64_t iova) {
   if (start % page_size() == iova % page_size()) return std::nullopt;
   return Error("bad_range",
@@ -258,6 +246,18 @@ Fault check_registration(Device& device, const Region& region, int code) {
 }
 
 }  // namespace
+
+Fault check_access(unsigned access) {
+  if ((access & kRemoteWrites) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+    const char* remote = (access & IBV_ACCESS_REMOTE_WRITE) != 0 ? "REMOTE_WRITE" : "REMOTE_ATOMIC";
+    return Error("bad_access_flags", text("IBV_ACCESS_{} needs IBV_ACCESS_LOCAL_WRITE", remote))
+        .in("access", access, access | IBV_ACCESS_LOCAL_WRITE)
+        .fix("add IBV_ACCESS_LOCAL_WRITE");
+  }
+  if ((access & ~kKnownFlags) == 0) return std::nullopt;
+  return Error("bad_access_flags", text("access has the unknown bits {:#x}", access & ~kKnownFlags))
+      .in("access", access, access & kKnownFlags);
+}
 
 Error explain_registration(Device& device, const Region& region, const Refusal& refusal) {
   Fault fault = check_unsupported(device, region, refusal);

@@ -5,6 +5,8 @@
 
 namespace rdmashim {
 
+Fault check_access(unsigned access);
+
 // It looks at the range, its mappings, the flags, memlock, memory, fork protection, and only then the
 // adapter.
 Error explain_registration(Device& device, const rdmashim_region& region, const Refusal& refusal);

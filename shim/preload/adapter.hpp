@@ -67,6 +67,14 @@ auto forward(const NativeCall<Signature>& verb, Call call, Args... args) {
       [&](Attached& record, auto... output) { return call(&record.device, real(args)..., output...); });
 }
 
+// The same for a verb that starts with the context, where the C ABI has the device.
+template <class Signature, class Call, class... Args>
+auto forward_with_context(const NativeCall<Signature>& verb, Call call, ibv_context* context, Args... args) {
+  return intercept(
+      context, [&] { return verb.raw()(context, args...); },
+      [&](Attached& record, auto... output) { return call(&record.device, args..., output...); });
+}
+
 // A verb that makes nothing has no output.
 template <class Outcome, class... Output>
 void deliver([[maybe_unused]] const Outcome& outcome, Output*... output) {
@@ -75,16 +83,14 @@ void deliver([[maybe_unused]] const Outcome& outcome, Output*... output) {
 
 // For a verb with no fallback: a failure is only explained.
 template <class Signature, class... Args>
-auto observe(const NativeCall<Signature>& verb, std::optional<Feature> feature, Args... args) {
+auto observe(const NativeCall<Signature>& verb, Args... args) {
   return intercept(
       context_of(first(args...)), [&] { return verb.raw()(real(args)...); },
       [&](Attached& record, auto... output) {
         Device& device = record.device;
         return entry(&device, {}, [&]() -> Result<> {
-          const auto outcome = feature ? device.attempt(*feature, verb, args...) : verb(args...);
-          if (!outcome)
-            return fail(feature ? explain_feature(device, *feature, outcome.error())
-                                : explain_common(device, outcome.error()));
+          const auto outcome = verb(args...);
+          if (!outcome) return fail(explain_common(device, outcome.error()));
           deliver(outcome, output...);
           return {};
         });

@@ -62,7 +62,7 @@ int fork_init() {
 }
 
 int query_device(ibv_context* context, ibv_device_attr* attr) {
-  const int code = observe(verbs().query_device, {}, context, attr);
+  const int code = observe(verbs().query_device, context, attr);
   Attached* record = code == 0 && may_enter() ? attached(context) : nullptr;
   if (record == nullptr) return code;
   ibv_device_attr_ex extended{.orig_attr = *attr};
@@ -72,13 +72,13 @@ int query_device(ibv_context* context, ibv_device_attr* attr) {
 }
 
 int query_port(ibv_context* context, std::uint8_t port, _compat_ibv_port_attr* attr) {
-  return observe(verbs().query_port, {}, context, port, attr);
+  return observe(verbs().query_port, context, port, attr);
 }
 int query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid* gid) {
-  return observe(verbs().query_gid, {}, context, port, index, gid);
+  return observe(verbs().query_gid, context, port, index, gid);
 }
 
-ibv_pd* alloc_pd(ibv_context* context) { return observe(verbs().alloc_pd, {}, context); }
+ibv_pd* alloc_pd(ibv_context* context) { return observe(verbs().alloc_pd, context); }
 int dealloc_pd(ibv_pd* pd) { return forward(verbs().dealloc_pd, rdmashim_dealloc_pd, pd); }
 
 ibv_mr* reg_mr(ibv_pd* pd, void* address, std::size_t length, int access) {
@@ -110,6 +110,10 @@ ibv_mr* reg_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length, std:
   return forward(verbs().reg_dmabuf_mr, rdmashim_reg_dmabuf_mr, pd, offset, length, iova, fd, access);
 }
 
+ibv_mr* reg_mr_ex(ibv_pd* pd, rdmashim_mr_init_attr* attr) {
+  return forward(verbs().reg_mr_ex, rdmashim_reg_mr_ex, pd, attr);
+}
+
 // rereg.replace would change the program's pointer, so there is no fallback here.
 int rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access) {
   const InUse record(may_enter() ? mr->context : nullptr);
@@ -135,7 +139,7 @@ int rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t lengt
 int dereg_mr(ibv_mr* mr) { return forward(verbs().dereg_mr, rdmashim_dereg_mr, mr); }
 
 ibv_comp_channel* create_comp_channel(ibv_context* context) {
-  return observe(verbs().create_comp_channel, {}, context);
+  return observe(verbs().create_comp_channel, context);
 }
 int destroy_comp_channel(ibv_comp_channel* channel) {
   return forward(verbs().destroy_comp_channel, rdmashim_destroy_comp_channel, channel);
@@ -226,7 +230,7 @@ int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
 }
 
 int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* created) {
-  if (const int code = observe(verbs().query_qp, {}, qp, attr, mask, created)) return code;
+  if (const int code = observe(verbs().query_qp, qp, attr, mask, created)) return code;
   copy_state(real(qp));
   // Not every provider fills these.
   if (created->send_cq == qp->send_cq) created->send_cq = as_known(created->send_cq);
@@ -253,7 +257,7 @@ int query_qp_data_in_order(ibv_qp* qp, ibv_wr_opcode opcode, std::uint32_t flags
   return verbs().query_qp_data_in_order.raw()(real(qp), opcode, flags);
 }
 int qp_attach_comp_cntr(ibv_qp* qp, void* counter, void* attr) {
-  return observe(verbs().qp_attach_comp_cntr, {}, qp, counter, attr);
+  return observe(verbs().qp_attach_comp_cntr, qp, counter, attr);
 }
 
 ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* attr) {

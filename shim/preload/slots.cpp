@@ -45,7 +45,7 @@ void hand_out(Attached& record, Object& face, Object* object) {
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
   const auto native = RDMASHIM_ORIGINAL(context, create_cq_ex);
   const auto size = size_of(*attr);
-  if (!size) return observe(native, {}, context, attr);
+  if (!size) return observe(native, context, attr);
   return intercept(
       context, [&] { return native.raw()(context, attr); },
       [&](Attached& record, ibv_cq_ex** made) {
@@ -69,7 +69,7 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attr) {
   const RealCq send(has_send_cq(*attr) ? attr->send_cq : none);
   const RealCq receive(has_recv_cq(*attr) ? attr->recv_cq : none);
   const auto size = size_of(*attr);
-  if (!size) return observe(native, {}, context, attr);
+  if (!size) return observe(native, context, attr);
   return intercept(
       context, [&] { return native.raw()(context, attr); },
       [&](Attached& record, ibv_qp** qp) {
@@ -93,7 +93,7 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input
                     std::size_t size) {
   const auto native = RDMASHIM_ORIGINAL(context, query_device_ex);
   if ((input != nullptr && input->comp_mask != 0) || size < sizeof attr->orig_attr)
-    return observe(native, {}, context, input, attr, size);
+    return observe(native, context, input, attr, size);
   return intercept(
       context, [&] { return native.raw()(context, input, attr, size); },
       [&](Attached& record) { return rdmashim_query_device_ex_sized(&record.device, attr, size, nullptr); });
@@ -113,7 +113,7 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_
 
 int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attr) {
   const auto native = RDMASHIM_ORIGINAL(cq->context, modify_cq);
-  if (attr->attr_mask != IBV_CQ_ATTR_MODERATE) return observe(native, {}, cq, attr);
+  if (attr->attr_mask != IBV_CQ_ATTR_MODERATE) return observe(native, cq, attr);
   return intercept(
       cq->context, [&] { return native.raw()(real(cq), attr); },
       [&](Attached& record) {
@@ -140,42 +140,45 @@ int modify_qp_rate_limit(ibv_qp* qp, ibv_qp_rate_limit_attr* attr) {
 ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attr) {
   ibv_cq* none = nullptr;
   const RealCq completions((attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ) != 0 ? attr->cq : none);
-  const bool xrc = (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && attr->srq_type == IBV_SRQT_XRC;
-  return observe(RDMASHIM_ORIGINAL(context, create_srq_ex),
-                 xrc ? std::optional(Feature("qp.xrc")) : std::nullopt, context, attr);
+  return forward_with_context(RDMASHIM_ORIGINAL(context, create_srq_ex), rdmashim_create_srq_ex, context,
+                              attr);
 }
 
 ibv_wq* create_wq(ibv_context* context, ibv_wq_init_attr* attr) {
   const RealCq completions(attr->cq);
-  return observe(RDMASHIM_ORIGINAL(context, create_wq), {}, context, attr);
+  return observe(RDMASHIM_ORIGINAL(context, create_wq), context, attr);
 }
 
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attr) {
-  return observe(RDMASHIM_ORIGINAL(context, open_xrcd), Feature("qp.xrc"), context, attr);
+  return forward_with_context(RDMASHIM_ORIGINAL(context, open_xrcd), rdmashim_open_xrcd, context, attr);
 }
 ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
-  return observe(RDMASHIM_ORIGINAL(context, open_qp), Feature("qp.xrc"), context, attr);
+  return forward_with_context(RDMASHIM_ORIGINAL(context, open_qp), rdmashim_open_qp, context, attr);
 }
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attr) {
-  return observe(RDMASHIM_ORIGINAL(context, alloc_dm), Feature("dm.alloc"), context, attr);
+  return forward_with_context(RDMASHIM_ORIGINAL(context, alloc_dm), rdmashim_alloc_dm, context, attr);
+}
+ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, std::uint64_t offset, std::size_t length, unsigned access) {
+  return forward(RDMASHIM_ORIGINAL(pd->context, reg_dm_mr), rdmashim_reg_dm_mr, pd, dm, offset, length,
+                 access);
 }
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attr) {
-  return observe(RDMASHIM_ORIGINAL(context, alloc_td), {}, context, attr);
+  return observe(RDMASHIM_ORIGINAL(context, alloc_td), context, attr);
 }
-ibv_mr* alloc_null_mr(ibv_pd* pd) { return observe(RDMASHIM_ORIGINAL(pd->context, alloc_null_mr), {}, pd); }
+ibv_mr* alloc_null_mr(ibv_pd* pd) { return observe(RDMASHIM_ORIGINAL(pd->context, alloc_null_mr), pd); }
 
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attr) {
-  return observe(RDMASHIM_ORIGINAL(context, alloc_parent_domain), {}, context, attr);
+  return observe(RDMASHIM_ORIGINAL(context, alloc_parent_domain), context, attr);
 }
 
 ibv_counters* create_counters(ibv_context* context, ibv_counters_init_attr* attr) {
-  return observe(RDMASHIM_ORIGINAL(context, create_counters), {}, context, attr);
+  return observe(RDMASHIM_ORIGINAL(context, create_counters), context, attr);
 }
 
 ibv_flow* create_flow(ibv_qp* qp, ibv_flow_attr* attr) {
   return observe(NativeCall<ibv_flow*(ibv_qp*, ibv_flow_attr*)>(
                      "ibv_create_flow", original_of(qp->context).ibv_create_flow, Layer::provider, false),
-                 {}, qp, attr);
+                 qp, attr);
 }
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
@@ -215,6 +218,7 @@ void set_slots(Attached& record, bool hooked) {
   set(&verbs_context::open_xrcd, open_xrcd);
   set(&verbs_context::open_qp, open_qp);
   set(&verbs_context::alloc_dm, alloc_dm);
+  set(&verbs_context::reg_dm_mr, reg_dm_mr);
   set(&verbs_context::alloc_td, alloc_td);
   set(&verbs_context::alloc_null_mr, alloc_null_mr);
   set(&verbs_context::alloc_parent_domain, alloc_parent_domain);

@@ -190,7 +190,8 @@ struct Port {
   std::uint16_t sm_lid = 0;
   int gid_slots = 8;
   std::array<Gid, 48> gids{};
-  int lanes = 4;  // 1, 4 or 8, of 25 Gb/s each
+  std::array<std::uint16_t, 4> pkeys{0xffff};  // the rest of the table is empty
+  int lanes = 4;                               // 1, 4 or 8, of 25 Gb/s each
 };
 
 // The state of /dev/infiniband/uverbsN.

@@ -257,8 +257,10 @@ TEST(Connecting, RefusesEndsThatDoNotMatchAndQpsInTheWrongState) {
   EXPECT_FAILS(rdmashim_connect_qp(rig.device, rig.qp().qp, &end.local, &end.local, 64, nullptr),
                "wrong_qp_state", "", "RESET");
   rdmashim_endpoint unused{};
-  EXPECT_FAILS(rdmashim_prepare_qp(rig.device, rig.qp(IBV_QPT_UD).qp, nullptr, nullptr, &unused),
+  EXPECT_FAILS(rdmashim_prepare_qp(rig.device, rig.qp(IBV_QPT_XRC_SEND).qp, nullptr, nullptr, &unused),
                "bad_request", "qp_type");
+  const End datagrams(rig, kDefaults, {}, IBV_QPT_UD);
+  EXPECT_FAILS(datagrams.connect(datagrams), "bad_request", "qp_type", "rdmashim_create_ud_peer");
 
   rig.host.inject({.verb = Verb::modify_qp, .error = ENOMEM, .nth = 2});
   EXPECT_FAILS(end.connect(other), "out_of_resources");
@@ -402,7 +404,7 @@ TEST(Endpoint, ATruncatedForeignNewerOrDamagedOneIsRefusedBeforeTheQpChanges) {
   } changes[] = {{0, 'G', "remote"},
                  {3, 0, "remote"},
                  {kVersion, 2, "version 2 1"},
-                 {kQpType, IBV_QPT_UD, "qp_type"},
+                 {kQpType, IBV_QPT_RAW_PACKET, "qp_type"},
                  {kPort, 0, "port"},
                  {kGidType, 0, "gid_type"},
                  {kGidType, 9, "gid_type"},
@@ -419,6 +421,92 @@ TEST(Endpoint, ATruncatedForeignNewerOrDamagedOneIsRefusedBeforeTheQpChanges) {
   Encoded padded = good;
   padded.resize(100, 0xff);
   EXPECT_OK(end.connect(padded));
+}
+
+TEST(Datagrams, ReachAPeerFromItsDescriptionOnEveryFabric) {
+  for (const Driver& driver : {drivers::mlx5_ib(), drivers::mlx5_roce(), drivers::efa(), drivers::rxe()}) {
+    Rig rig(on(driver));
+    ibv_qp_init_attr_ex request = rig.request(IBV_QPT_UD);
+    request.cap.max_inline_data = 0;
+    const Queue sender = rig.qp(request);
+    const Queue receiver = rig.qp(request);
+    Options theirs = kDefaults;
+    theirs.qkey = 77;
+    theirs.max_mtu = IBV_MTU_512;
+    rdmashim_endpoint local{};
+    rdmashim_endpoint remote{};
+    ASSERT_OK(rdmashim_prepare_qp(rig.device, sender.qp, nullptr, nullptr, &local));
+    ASSERT_OK(rdmashim_prepare_qp(rig.device, receiver.qp, nullptr, &theirs, &remote));
+    EXPECT_EQ(rig.query(sender).qp_state, IBV_QPS_RTS);
+
+    rdmashim_ud_peer peer{};
+    ASSERT_OK(rdmashim_create_ud_peer(rig.device, rig.pd, &local, &remote, sizeof remote, nullptr, &peer));
+    rig.own(peer.ah, rdmashim_destroy_ah);
+    EXPECT_EQ(peer.max_message, 512);
+    ibv_mr* mr = nullptr;
+    ASSERT_OK(rdmashim_reg_mr(rig.device, rig.pd, rig.memory.data(), 4096, IBV_ACCESS_LOCAL_WRITE, &mr));
+    rig.own(mr, rdmashim_dereg_mr);
+    ASSERT_OK(rig.receive(receiver, 1, {rig.at(1024), 64, mr->lkey}));
+    rig.memory[0] = 'x';
+    ibv_sge data{rig.at(0), 1, mr->lkey};
+    ibv_send_wr send{.sg_list = &data, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+    send.wr.ud = {peer.ah, peer.qp_num, peer.qkey};
+    ibv_send_wr* bad = nullptr;
+    ASSERT_OK(rdmashim_post_send(sender.sq, &send, &bad));
+    EXPECT_EQ(rig.completions().size(), 2);
+    EXPECT_EQ(rig.memory[1024 + sizeof(ibv_grh)], 'x');
+  }
+}
+
+TEST(Datagrams, APeerOfAnotherTypeIsRefused) {
+  Rig rig(on(drivers::mlx5_ib()));
+  const End datagrams(rig, kDefaults, {}, IBV_QPT_UD);
+  const End connected(rig);
+  rdmashim_ud_peer peer{};
+  const auto reach = [&](const End& from, const End& to) {
+    return rdmashim_create_ud_peer(rig.device, rig.pd, &from.local, &to.local, 64, nullptr, &peer);
+  };
+  EXPECT_FAILS(reach(datagrams, connected), "endpoint_mismatch", "qp_type");
+  EXPECT_FAILS(reach(connected, connected), "bad_endpoint", "local", "rdmashim_connect_qp");
+  EXPECT_FAILS(connected.connect(datagrams), "endpoint_mismatch", "qp_type");
+}
+
+Host partitioned() {
+  Host host = on(drivers::mlx5_ib());
+  host.devices[0].driver.attr.orig_attr.max_pkeys = 128;
+  host.devices[0].port(1).pkeys = {0x7fff, 0x0005, 0x8005, 0x0009};
+  return host;
+}
+
+Options in_partition(std::uint16_t pkey) {
+  Options options = kDefaults;
+  options.pkey = pkey;
+  return options;
+}
+
+TEST(Partitions, AreFoundByValueAndAFullMembershipGoesFirst) {
+  Rig rig(partitioned());
+  std::uint16_t index = 0;
+  for (const auto& [pkey, expected] : {std::pair{0x0005, 2}, {0x8005, 2}, {0x8009, 3}, {0xffff, 0}}) {
+    ASSERT_OK(rdmashim_find_pkey(rig.device, 1, pkey, &index));
+    EXPECT_EQ(index, expected) << pkey;
+  }
+  EXPECT_EQ(End(rig, in_partition(5)).attr().pkey_index, 2);
+  EXPECT_FAILS(rdmashim_find_pkey(rig.device, 1, 0x8007, &index), "pkey_missing", "pkey",
+               "0x7fff, 0x0005, 0x8005, 0x0009");
+  EXPECT_FAILS(rdmashim_find_pkey(rig.device, 1, 0x8000, &index), "bad_argument", "pkey");
+  EXPECT_FAILS(rdmashim_find_pkey(rig.device, 3, 5, &index), "bad_port");
+}
+
+TEST(Partitions, EndsThatCouldNeverHearEachOtherDoNotConnect) {
+  Rig rig(partitioned());
+  const End full(rig, in_partition(5));
+  const End limited(rig, in_partition(9));
+  EXPECT_FAILS(full.connect(limited), "endpoint_mismatch", "pkey", "partition 0x0009");
+  EXPECT_FAILS(limited.connect(End(rig, in_partition(9))), "endpoint_mismatch", "pkey", "limited member");
+  EXPECT_OK(full.connect(End(rig, in_partition(5))));
+  // An end that chose by index does not say which partition it is in.
+  EXPECT_OK(limited.connect(End(rig)));
 }
 
 }  // namespace

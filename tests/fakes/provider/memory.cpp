@@ -173,6 +173,7 @@ int dealloc_mw(ibv_mw* mw) {
 int copy_to_dm(ibv_dm* dm, std::uint64_t offset, const void* from, std::size_t length) {
   std::vector<char>& bytes = own<Dm>(dm).bytes;
   if (offset + length > bytes.size()) return EFAULT;
+  if ((offset | length) % 4 != 0) return EINVAL;
   std::memcpy(bytes.data() + offset, from, length);
   return 0;
 }

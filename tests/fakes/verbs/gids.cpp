@@ -61,8 +61,10 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::
 }
 
 int ibv_query_pkey(ibv_context* context, std::uint8_t port_num, int index, __be16* pkey) {
-  if (!provider::context_of(context).adapter->has_port(port_num) || index != 0) return -1;
-  *pkey = kDefaultPkey;
+  const Device& device = *provider::context_of(context).adapter;
+  if (!device.has_port(port_num) || index < 0 || index >= device.driver.attr.orig_attr.max_pkeys) return -1;
+  const auto& table = device.port(port_num).pkeys;
+  *pkey = htobe16(static_cast<std::size_t>(index) < table.size() ? table.at(index) : 0);
   return 0;
 }
 
