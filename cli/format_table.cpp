@@ -208,7 +208,7 @@ std::string to_table(const Report& report, Page page, bool all) {
   for (const Finding& finding : all_findings(report)) finding_rows(page.end_line(), finding);
   for (const DeviceReport& device : report.devices) {
     page.end_line().put(device.name, Style::bold).put(text("  driver {}", device.driver));
-    if (device.iwarp) page.put(", iWARP");
+    if (device.is_iwarp()) page.put(", iWARP");
     if (!device.firmware.empty()) page.put(", firmware " + device.firmware);
     page.end_line();
     for (const Port& port : device.ports) port_rows(page, port, all);

@@ -130,6 +130,15 @@ std::string Error::describe() const { return text("{}\n  remedy: {}", headline()
 
 Refusal refused_by_system(const char* call, Makes makes) { return {call, errno, {}, makes}; }
 
+Error for_operator(Error error) {
+  if (!error.reason->for_operator.empty()) {
+    error.remedy = error.reason->for_operator;
+  } else if (error.layer == Layer::application && !error.call.empty()) {
+    error.remedy = "unless one of the program's options sets this, tell its authors: " + error.remedy;
+  }
+  return error;
+}
+
 std::string upgrade_remedy(Layers layers) {
   constexpr std::pair<Layer, std::string_view> kUpgrades[] = {
       {Layer::library, "a newer libibverbs"},

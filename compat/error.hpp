@@ -10,6 +10,7 @@
 #include <tuple>
 #include <utility>
 
+#include "compat/fields.hpp"
 #include "compat/layer.hpp"
 #include "compat/reasons.hpp"
 #include "compat/text.hpp"
@@ -104,9 +105,21 @@ struct [[nodiscard]] Error {
   // The headline, and the remedy on a second line.
   std::string describe() const;
 
-  auto fields() {
-    return std::tie(reason, layer, refused_by, domain, code, likely, asked, allowed, call, device, field,
-                    message, remedy);
+  static auto fields(auto& self) {
+    using namespace rdmashim::field;
+    return std::tuple{required("reason", self.reason),
+                      always("layer", self.layer),
+                      if_set("refused_by", self.refused_by),
+                      if_set("device", self.device),
+                      if_set("call", self.call),
+                      if_set("field", self.field),
+                      if_set("asked", self.asked),
+                      if_set("allowed", self.allowed),
+                      if_set("domain", self.domain),
+                      always("code", self.code, self.domain != Domain::none),
+                      if_set("likely", self.likely),
+                      always("message", self.message),
+                      always("remedy", self.remedy)};
   }
 };
 
@@ -120,6 +133,9 @@ inline tl::unexpected<Error> fail(Error error) { return tl::unexpected<Error>(st
 
 // A system call failed just now.
 Refusal refused_by_system(const char* call, Makes makes = Makes::other);
+
+// The same error, for someone who runs the program and cannot change it.
+Error for_operator(Error error);
 
 // What it takes to get a feature that these layers lack.
 std::string upgrade_remedy(Layers layers);

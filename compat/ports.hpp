@@ -28,7 +28,11 @@ struct Gid {
   GidType type;
   std::string netdev;
 
-  auto fields() { return std::tie(index, value, type, netdev); }
+  static auto fields(auto& self) {
+    using namespace field;
+    return std::tuple{required("index", self.index), required("gid", self.value), always("type", self.type),
+                      if_set("netdev", self.netdev)};
+  }
 };
 
 bool is_ipv4(const ibv_gid& gid);
@@ -56,9 +60,23 @@ struct Port {
 
   bool active() const { return state == IBV_PORT_ACTIVE; }
   bool is_foreign() const { return gids.empty() && !foreign_gids.empty(); }
-  auto fields() {
-    return std::tie(number, state, link_layer, rate, lid, sm_lid, active_mtu, max_message, needs_grh, pkeys,
-                    gids, gids_complete, foreign_gids, gbps);
+  static auto fields(auto& self) {
+    using namespace field;
+    const bool has_lids = self.link_layer == LinkLayer::infiniband;
+    return std::tuple{required("number", self.number),
+                      always("state", self.state),
+                      always("link_layer", self.link_layer),
+                      if_set("rate", self.rate),
+                      always("lid", self.lid, has_lids),
+                      always("sm_lid", self.sm_lid, has_lids),
+                      if_set("active_mtu", self.active_mtu),
+                      if_set("foreign_gids", self.foreign_gids),
+                      always("gids", self.gids),
+                      always("gids_complete", self.gids_complete),
+                      internal(self.max_message),
+                      internal(self.needs_grh),
+                      internal(self.pkeys),
+                      internal(self.gbps)};
   }
 };
 

@@ -28,7 +28,8 @@ struct ReasonRow {
   ErrorClass error_class;
   Layer layer;  // an error may name another, where it saw better
   std::string_view meaning;
-  std::string_view remedy;  // an error may give a more exact one
+  std::string_view remedy;             // an error may give a more exact one
+  std::string_view for_operator = {};  // in its place, for someone who runs a program and cannot change it
 };
 
 namespace reason_table {
@@ -109,9 +110,11 @@ inline constexpr ReasonRow kRows[] = {
    "use one of the names in the message"},
 
   {"feature_withheld", unsupported, host, "The policy says to treat the feature as missing",
-   "take it out of RDMASHIM_WITHOUT, or of the options' `without`"},
+   "take it out of RDMASHIM_WITHOUT, or of the options' `without`",
+   "take it out of --without, --as or RDMASHIM_WITHOUT"},
   {"credentials_changed", denied, application, "The device was opened under other credentials",
-   "open the device after fork() and after setuid(), in the process that uses it"},
+   "open the device after fork() and after setuid(), in the process that uses it",
+   "start the program as the user that it is to run as"},
   {"needs_net_raw", denied, host, "Raw-packet QPs and controlled Q_Keys need CAP_NET_RAW",
    "`setcap cap_net_raw+ep PROGRAM`; for Docker, `--cap-add NET_RAW`"},
   {"rdma_cgroup_limit", limit, host, "The process's cgroup allows no more RDMA contexts or objects",
@@ -160,14 +163,19 @@ inline constexpr ReasonRow kRows[] = {
   {"qp_draining", retry, driver, "The QP is in SQD, and its send queue has not drained yet",
    "wait until a query shows sq_draining as 0"},
   {"needs_rdmacm", unsupported, driver, "iWARP connects only through librdmacm",
-   "connect with rdma_connect() and rdma_accept(), and adopt the context"},
-  {"bad_port", invalid, application, "The port does not exist, or is not the QP's", "ports are numbered from 1"},
+   "connect with rdma_connect() and rdma_accept(), and adopt the context",
+   "turn on the program's option for connecting through rdma_cm"},
+  {"bad_port", invalid, application, "The port does not exist, or is not the QP's", "ports are numbered from 1",
+   "set the program's port to one that `rdmashim probe` lists; they are numbered from 1"},
   {"grh_required", invalid, application, "On this port every address needs a GRH",
-   "set is_global to 1, and fill grh.dgid, grh.sgid_index and grh.hop_limit"},
+   "set is_global to 1, and fill grh.dgid, grh.sgid_index and grh.hop_limit",
+   "give the program a GID index that `rdmashim probe` lists for the port"},
   {"gid_slot_empty", invalid, application, "No GID is in that slot of the port's table",
-   "choose the GID by its type and address, as rdmashim_choose_port() does"},
+   "choose the GID by its type and address, as rdmashim_choose_port() does",
+   "set the program's GID index to one that `rdmashim probe` lists for the port"},
   {"gid_family_mismatch", invalid, application, "One GID is IPv4 and the other IPv6",
-   "use addresses of one family at both ends"},
+   "use addresses of one family at both ends",
+   "set the program's GID index at both ends to addresses of one family; `rdmashim probe` lists them"},
   {"peer_unresolved", retry, fabric, "The peer did not answer address resolution",
    "check the peer's address with `ping`, and try again"},
   {"no_route", unreachable, host, "The source GID's network interface has no route to the peer",
@@ -201,7 +209,8 @@ inline constexpr ReasonRow kRows[] = {
    "give peers the virtual address"},
   {"region_lost", gone, driver, "A failed change has left the region unusable", "deregister it, and register anew"},
   {"fork_protection_too_late", invalid, application, "Memory was registered before fork protection was asked for",
-   "ask for it first, or set RDMAV_FORK_SAFE=1"},
+   "ask for it first, or set RDMAV_FORK_SAFE=1",
+   "set RDMAV_FORK_SAFE=1"},
 
   // Posting.
   {"queue_full", retry, provider, "The work queue is full",
@@ -218,12 +227,14 @@ inline constexpr ReasonRow kRows[] = {
   {"bad_atomic", invalid, application, "An atomic needs 8 bytes, at an address that is a multiple of 8",
    "correct the field that is named"},
   {"wrong_qp_state", invalid, application, "The QP is not in a state for this",
-   "receives can be posted from INIT on, and sends in RTS"},
+   "receives can be posted from INIT on, and sends in RTS",
+   "look for an earlier failure on this connection, which has the cause"},
 
   // Completions and events.
   {"request_flushed", gone, application, "The QP was already in the error state",
    "look at the first failed completion or event of this QP, which has the cause"},
-  {"bad_length", invalid, application, "The message does not fit", "post receives as long as the longest message"},
+  {"bad_length", invalid, application, "The message does not fit", "post receives as long as the longest message",
+   "give both ends the same message size"},
   {"local_access_denied", denied, application, "A local key does not cover the buffer, or lacks the access",
    "check the lkey, its range, its PD and its access flags"},
   {"remote_access_denied", denied, fabric, "The peer refused the key, the range or the access",

@@ -26,7 +26,12 @@ struct Limit {
   std::string note;
   bool lifted = false;  // a memlock limit that did not bind the process that probed
 
-  auto fields() { return std::tie(name, source, value, per_qp_type, note, lifted); }
+  static auto fields(auto& self) {
+    using namespace field;
+    return std::tuple{
+        internal(self.name),       if_set("value", self.value),   required("source", self.source),
+        if_set("note", self.note), if_set("lifted", self.lifted), if_set("detail", self.per_qp_type)};
+  }
 };
 
 std::vector<Limit> host_limits();

@@ -31,7 +31,7 @@ void add_memlock_finding(std::vector<Finding>& findings) {
 void identify(Session& session, DeviceReport& report) {
   const KernelDevice& device = session.device();
   report.driver = session.driver().name;
-  report.iwarp = device.is_iwarp();
+  report.transport = device.is_iwarp() ? Transport::iwarp : Transport::ib;
   report.node_guid = read_file(device.path("node_guid")).value_or("");
   // Reading this one can be a firmware command.
   report.firmware =
@@ -92,7 +92,7 @@ void check_identity(const KernelDevice& device, DeviceReport& report) {
 
 bool can_work(const DeviceReport& device) {
   const auto may_be_usable = [&](const Port& port) {
-    return !port.state || check_usable(port, device.iwarp).has_value();
+    return !port.state || check_usable(port, device.is_iwarp()).has_value();
   };
   return std::ranges::find(device.findings, Severity::error, &Finding::severity) == device.findings.end() &&
          (device.ports.empty() || std::ranges::any_of(device.ports, may_be_usable));
@@ -159,7 +159,7 @@ DeviceReport probe_device(Session& session, const Questions& questions) {
     // Where the whole device is another namespace's, that is the finding, and its remedy is the one that
     // works.
     if (const auto node = session.node(); !node && node.error().reason == "device_in_other_namespace") break;
-    auto usable = check_usable(port, report.iwarp);
+    auto usable = check_usable(port, report.is_iwarp());
     if (!usable && port.state)
       report.findings.push_back({Severity::warning, std::move(usable.error()).on(report.name)});
   }

@@ -29,7 +29,10 @@ struct Finding {
   Severity severity;
   Error error;
 
-  auto fields() { return std::tie(severity, error); }
+  static auto fields(auto& self) {
+    using namespace field;
+    return std::tuple{required("severity", self.severity), inlined(self.error)};
+  }
 };
 
 // In a common report, where some host lacks a feature: what holds on the other hosts, which take no fallback.
@@ -43,23 +46,39 @@ struct FeatureVerdict {
   Verdict verdict;
   OtherHosts others;  // no probe sets it
 
-  auto fields() { return std::tie(id, verdict); }
+  static auto fields(auto& self) {
+    using namespace field;
+    return std::tuple{internal(self.id), inlined(self.verdict), if_set("elsewhere", self.others.worst),
+                      if_set("likely_elsewhere", self.others.likely)};
+  }
 };
+
+enum class Transport : std::uint8_t { ib, iwarp };
+
+constexpr std::string_view name(Transport transport) {
+  return transport == Transport::iwarp ? "iwarp" : "ib";
+}
 
 struct DeviceReport {
   std::string name;
   std::string driver;
   std::string node_guid;
   std::string firmware;
-  bool iwarp = false;
+  Transport transport = Transport::ib;
   std::optional<Era> era;
   std::vector<Port> ports;
   std::vector<FeatureVerdict> features;
   std::vector<Limit> limits;
-  std::vector<Finding> findings;
+  std::vector<Finding> findings;  // JSON has them with the host's
 
-  auto fields() {
-    return std::tie(name, driver, node_guid, firmware, iwarp, era, ports, features, limits, findings);
+  bool is_iwarp() const { return transport == Transport::iwarp; }
+  static auto fields(auto& self) {
+    using namespace field;
+    return std::tuple{required("name", self.name),         always("driver", self.driver),
+                      always("transport", self.transport), if_set("node_guid", self.node_guid),
+                      if_set("firmware", self.firmware),   if_set("uverbs_era", self.era),
+                      always("ports", self.ports),         required("features", self.features),
+                      always("limits", self.limits),       internal(self.findings)};
   }
 };
 
@@ -68,6 +87,12 @@ struct HostReport {
   std::string kernel;
   std::string library;  // the file of libibverbs; empty when it was not loaded
   std::vector<Limit> limits;
+
+  static auto fields(auto& self) {
+    using namespace field;
+    return std::tuple{required("name", self.name), always("kernel", self.kernel),
+                      if_set("libibverbs", self.library), always("limits", self.limits)};
+  }
 };
 
 struct Report {

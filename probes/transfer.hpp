@@ -4,12 +4,13 @@
 
 #include <cstring>
 #include <span>
-#include <tuple>
 #include <type_traits>
+
+#include "compat/fields.hpp"
 
 namespace rdmashim {
 
-// Copies values to the bytes, or from them. A structure lists its members in fields().
+// Copies values to the bytes, or from them.
 template <bool kWriting>
 class Transfer {
  public:
@@ -20,8 +21,10 @@ class Transfer {
   bool operator()(T& value) {
     if constexpr (std::is_trivially_copyable_v<T>) {
       return copy(&value, sizeof value);
-    } else if constexpr (requires { value.fields(); }) {
-      return std::apply([this](auto&... members) { return ((*this)(members) && ...); }, value.fields());
+    } else if constexpr (field::Described<T>) {
+      bool fits = true;
+      field::for_each(value, [&](auto member) { fits = fits && (*this)(member.value); });
+      return fits;
     } else {
       return sequence(value);
     }

@@ -30,14 +30,21 @@ struct Attempt {
   State state;
   std::optional<bool> reads_back;  // empty when refused, or when no query returns the value
 
-  auto fields() { return std::tie(qp_type, transition, state, reads_back); }
+  static auto fields(auto& self) {
+    using namespace field;
+    return std::tuple{required("qp_type", self.qp_type), required("transition", self.transition),
+                      required("state", self.state), if_set("reads_back", self.reads_back)};
+  }
 };
 
 struct Quantity {
   std::string name;  // empty for the one value of a plain field
   std::uint64_t value;
 
-  auto fields() { return std::tie(name, value); }
+  static auto fields(auto& self) {
+    using namespace field;
+    return std::tuple{internal(self.name), internal(self.value)};
+  }
 };
 
 struct Verdict {
@@ -55,8 +62,12 @@ struct Verdict {
     return std::move(*this);
   }
 
-  auto fields() {
-    return std::tie(state, refused_by, likely, evidence, reason, needs_level, attempts, values);
+  static auto fields(auto& self) {
+    using namespace field;
+    return std::tuple{required("state", self.state),         if_set("likely", self.likely),
+                      if_set("refused_by", self.refused_by), if_set("evidence", self.evidence),
+                      if_set("reason", self.reason),         if_set("needs_level", self.needs_level),
+                      if_set("value", self.values),          if_set("detail", self.attempts)};
   }
 };
 

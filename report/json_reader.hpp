@@ -1,4 +1,4 @@
-// Taking typed values out of JSON, with messages that give the place. Only for report_reader.cpp: RapidJSON's
+// Taking typed values out of JSON, with messages that give the place. Only for reader.cpp: RapidJSON's
 // headers are heavy.
 #pragma once
 

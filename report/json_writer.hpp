@@ -43,6 +43,8 @@ class JsonWriter {
 
   JsonWriter& open_object();
   JsonWriter& close_object();
+  JsonWriter& open_array();
+  JsonWriter& close_array();
 
   // An array, of which `write` writes each item.
   template <class Range, class Write>
@@ -63,8 +65,6 @@ class JsonWriter {
   JsonWriter& flag(bool truth);
   JsonWriter& integer(std::int64_t number);
   JsonWriter& natural(std::uint64_t number);
-  JsonWriter& open_array();
-  JsonWriter& close_array();
 
   struct Output;
   std::unique_ptr<Output> output_;

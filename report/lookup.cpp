@@ -39,7 +39,7 @@ std::optional<std::uint64_t> effective_value(const Limit& limit) {
 
 std::size_t usable_ports(const DeviceReport& device) {
   return std::ranges::count_if(
-      device.ports, [&](const Port& port) { return check_usable(port, device.iwarp).has_value(); });
+      device.ports, [&](const Port& port) { return check_usable(port, device.is_iwarp()).has_value(); });
 }
 
 const DeviceReport* most_capable(const Report& report) {

@@ -17,75 +17,41 @@
 namespace rdmashim {
 namespace {
 
-constexpr std::array kStates{State::supported, State::unsupported, State::ignored, State::blocked,
-                             State::unknown};
-constexpr std::array kLevels{Level::kernel, Level::context, Level::objects, Level::traffic};
-constexpr std::array kSources{Source::advertised, Source::measured, Source::computed, Source::unlimited,
-                              Source::unstated};
-constexpr std::array kSeverities{Severity::warning, Severity::error};
-constexpr std::array kLayers{Layer::driver, Layer::kernel, Layer::provider,   Layer::library,
-                             Layer::host,   Layer::fabric, Layer::application};
-constexpr std::array kDomains{Domain::error_number, Domain::wc_status, Domain::umad_status,
-                              Domain::mad_status};
-constexpr std::array kPortStates{IBV_PORT_ACTIVE, IBV_PORT_DOWN, IBV_PORT_INIT, IBV_PORT_ARMED,
-                                 IBV_PORT_ACTIVE_DEFER};
-constexpr std::array kLinkLayers{LinkLayer::infiniband, LinkLayer::ethernet};
-constexpr std::array kGidTypes{GidType::ib, GidType::roce_v1, GidType::roce_v2, GidType::iwarp};
+using field::Presence;
 
-// Empty for a word that this release does not know.
-template <class T, std::size_t kCount>
-std::optional<T> known(const JsonNode& node, const std::array<T, kCount>& values) {
-  if (!node) return std::nullopt;
+// The values of each enum that a report can name.
+// clang-format off
+template <class T> constexpr std::array<T, 0> kValues;
+template <> constexpr std::array kValues<State>{State::supported, State::unsupported, State::ignored, State::blocked, State::unknown};
+template <> constexpr std::array kValues<Level>{Level::kernel, Level::context, Level::objects, Level::traffic};
+template <> constexpr std::array kValues<Source>{Source::advertised, Source::measured, Source::computed, Source::unlimited, Source::unstated};
+template <> constexpr std::array kValues<Severity>{Severity::warning, Severity::error};
+template <> constexpr std::array kValues<Transport>{Transport::ib, Transport::iwarp};
+template <> constexpr std::array kValues<Layer>{Layer::driver, Layer::kernel, Layer::provider, Layer::library, Layer::host, Layer::fabric, Layer::application};
+template <> constexpr std::array kValues<Domain>{Domain::error_number, Domain::wc_status, Domain::umad_status, Domain::mad_status};
+template <> constexpr std::array kValues<ibv_port_state>{IBV_PORT_ACTIVE, IBV_PORT_DOWN, IBV_PORT_INIT, IBV_PORT_ARMED, IBV_PORT_ACTIVE_DEFER};
+template <> constexpr std::array kValues<LinkLayer>{LinkLayer::infiniband, LinkLayer::ethernet};
+template <> constexpr std::array kValues<GidType>{GidType::ib, GidType::roce_v1, GidType::roce_v2, GidType::iwarp};
+// clang-format on
+
+// An answer rests on these, so a word that this release does not know cannot be passed over.
+template <class T>
+constexpr bool kMustBeKnown = std::is_same_v<T, State> || std::is_same_v<T, Level> ||
+                              std::is_same_v<T, Source> || std::is_same_v<T, Severity>;
+
+template <class T>
+std::optional<T> known(const JsonNode& node) {
+  static_assert(!kValues<T>.empty());
   const std::string word = lower_case(node.string());
-  const auto found = std::ranges::find(values, word, [](T value) { return name(value); });
-  return found == values.end() ? std::nullopt : std::optional(*found);
+  const auto found = std::ranges::find(kValues<T>, word, [](T value) { return name(value); });
+  return found == kValues<T>.end() ? std::nullopt : std::optional(*found);
 }
 
-// For the words on which an answer rests, and which therefore cannot be passed over.
-template <class T, std::size_t kCount>
-T one_of(const JsonNode& node, const std::array<T, kCount>& values) {
-  if (const auto value = known(node, values)) return *value;
-  std::array<std::string_view, kCount> names;
-  std::ranges::transform(values, names.begin(), [](T value) { return name(value); });
+template <class T>
+void complain_of_word(const JsonNode& node) {
+  std::vector<std::string_view> names;
+  for (const T value : kValues<T>) names.push_back(name(value));
   node.complain(text("is \"{}\", and should be one of: {}", node.string().substr(0, 64), join(names)));
-  return values.back();
-}
-
-Layers read_layers(const JsonNode& node) {
-  Layers layers;
-  for (const auto layer : node.items([](const JsonNode& item) { return known(item, kLayers); })) {
-    if (layer) layers |= *layer;
-  }
-  return layers;
-}
-
-Quantity read_quantity(const JsonNode& node) { return {std::string(node.key()), node.number().value_or(0)}; }
-
-std::vector<Quantity> read_values(const JsonNode& node) {
-  if (!node || node.is_object()) return node.members(read_quantity);
-  return {{"", node.number().value_or(0)}};
-}
-
-Attempt read_attempt(const JsonNode& node) {
-  const JsonNode reads_back = node["reads_back"];
-  return {std::string(node.required("qp_type").string()), std::string(node.required("transition").string()),
-          one_of(node.required("state"), kStates),
-          reads_back ? std::optional(reads_back.flag()) : std::nullopt};
-}
-
-FeatureVerdict read_feature(const JsonNode& node) {
-  const JsonNode reason = node["reason"];
-  return {lower_case(node.key()),
-          {.state = one_of(node.required("state"), kStates),
-           .refused_by = read_layers(node["refused_by"]),
-           .likely = node["likely"].flag(),
-           .evidence = std::string(node["evidence"].string()),
-           .reason = reason ? Reason::find(reason.string()) : std::nullopt,
-           .needs_level = known(node["needs_level"], kLevels),
-           .attempts = node["detail"].items(read_attempt),
-           .values = read_values(node["value"])},
-          {node["elsewhere"] ? one_of(node["elsewhere"], kStates) : State::supported,
-           node["likely_elsewhere"].flag()}};
 }
 
 // Puts entries in the order of their table, whatever a tool has done to the keys, and the rest after them.
@@ -117,105 +83,126 @@ std::vector<Entry> in_table_order(const JsonNode& node, std::vector<Entry> entri
   return ordered;
 }
 
-std::vector<FeatureVerdict> read_features(const JsonNode& node) {
-  return in_table_order<Feature>(node, node.members(read_feature), &FeatureVerdict::id);
+// Each take() is given a node that is there. It leaves the value alone for a word that it does not know.
+template <class T>
+void take(const JsonNode& node, T& value);
+template <class T>
+void take(const JsonNode& node, std::optional<T>& value);
+template <class T>
+void take(const JsonNode& node, std::vector<T>& values);
+
+template <class T>
+T taken(const JsonNode& node) {
+  T value{};
+  if (node) take(node, value);
+  return value;
 }
 
-Limit read_limit(const JsonNode& node) {
-  Limit limit{
-      .name = lower_case(node.key()),
-      .source = one_of(node.required("source"), kSources),
-      .per_qp_type = node["detail"].members(read_quantity),
-      .note = std::string(node["note"].string()),
-      // Some stored reports have only the note.
-      .lifted = node["lifted"].flag() || node["note"].string() == "CAP_IPC_LOCK lifts it for this process"};
-  if (limit.source != Source::unlimited && limit.source != Source::unstated)
-    limit.value = node.required("value").number();
-  return limit;
+void take(const JsonNode& node, std::string& words) { words = node.string(); }
+void take(const JsonNode& node, bool& flag) { flag = node.flag(); }
+void take(const JsonNode& node, int& number) { number = node.integer(); }
+void take(const JsonNode& node, std::optional<Reason>& reason) { reason = Reason::find(node.string()); }
+void take(const JsonNode& node, Reason& reason) {
+  reason = Reason::find(node.string()).value_or(Reason("unexplained"));
 }
 
-std::vector<Limit> read_limits(const JsonNode& node) {
-  return in_table_order<LimitName>(node, node.members(read_limit), &Limit::name);
+void take(const JsonNode& node, Layers& layers) {
+  for (const auto layer : node.items(known<Layer>)) {
+    if (layer) layers |= *layer;
+  }
 }
 
-Gid read_gid(const JsonNode& node) {
-  Gid gid{.index = node.required("index").number<std::uint32_t>().value_or(0),
-          .type = known(node["type"], kGidTypes).value_or(GidType{}),
-          .netdev = std::string(node["netdev"].string())};
-  const JsonNode address = node.required("gid");
-  if (inet_pton(AF_INET6, std::string(address.string()).c_str(), gid.value.raw) != 1)
-    address.complain("should be an IPv6 address");
-  return gid;
+void take(const JsonNode& node, ibv_gid& gid) {
+  if (inet_pton(AF_INET6, std::string(node.string()).c_str(), gid.raw) != 1)
+    node.complain("should be an IPv6 address");
 }
 
-std::optional<ibv_mtu> read_mtu(const JsonNode& node) {
+void take(const JsonNode& node, std::optional<ibv_mtu>& found) {
   const auto bytes = node.number();
   for (const ibv_mtu mtu : {IBV_MTU_256, IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096}) {
-    if (bytes == mtu_bytes(mtu)) return mtu;
+    if (bytes == mtu_bytes(mtu)) found = mtu;
   }
-  return std::nullopt;
 }
 
-Port read_port(const JsonNode& node) {
-  return {.number = node.required("number").number<std::uint8_t>().value_or(0),
-          .state = known(node["state"], kPortStates),
-          .link_layer = known(node["link_layer"], kLinkLayers).value_or(LinkLayer::unknown),
-          .rate = std::string(node["rate"].string()),
-          .lid = node["lid"].number<std::uint16_t>().value_or(0),
-          .sm_lid = node["sm_lid"].number<std::uint16_t>().value_or(0),
-          .active_mtu = read_mtu(node["active_mtu"]),
-          .gids = node["gids"].items(read_gid),
-          .gids_complete = node["gids_complete"].flag(),
-          .foreign_gids = node["foreign_gids"].items(read_gid)};
-}
-
-std::optional<Era> read_era(const JsonNode& node) {
+void take(const JsonNode& node, std::optional<Era>& era) {
   const std::string_view letter = node.string();
-  if (letter.size() != 1 || letter[0] < 'A' || letter[0] > 'Z') return std::nullopt;
-  return static_cast<Era>(letter[0]);
+  if (letter.size() == 1 && letter[0] >= 'A' && letter[0] <= 'Z') era = static_cast<Era>(letter[0]);
 }
 
-DeviceReport read_device(const JsonNode& node) {
-  return {.name = std::string(node.required("name").string()),
-          .driver = std::string(node["driver"].string()),
-          .node_guid = std::string(node["node_guid"].string()),
-          .firmware = std::string(node["firmware"].string()),
-          .iwarp = lower_case(node["transport"].string()) == "iwarp",
-          .era = read_era(node["uverbs_era"]),
-          .ports = node["ports"].items(read_port),
-          .features = read_features(node.required("features")),
-          .limits = read_limits(node["limits"])};
+void take(const JsonNode& node, std::vector<Quantity>& values) {
+  const auto read = [](const JsonNode& one) {
+    return Quantity{std::string(one.key()), one.number().value_or(0)};
+  };
+  values = node.is_object() ? node.members(read) : std::vector{Quantity{"", node.number().value_or(0)}};
 }
 
-Finding read_finding(const JsonNode& node) {
-  Error error(Reason::find(node.required("reason").string()).value_or(Reason("unexplained")),
-              std::string(node["message"].string()));
-  error.layer = known(node["layer"], kLayers).value_or(error.layer);
-  error.refused_by = read_layers(node["refused_by"]);
-  error.domain = known(node["domain"], kDomains).value_or(Domain::none);
-  error.code = node["code"].integer();
-  error.likely = node["likely"].flag();
-  error.asked = node["asked"].number();
-  error.allowed = node["allowed"].number();
-  error.call = node["call"].string();
-  error.device = node["device"].string();
-  error.field = node["field"].string();
-  error.remedy = node["remedy"].string();
-  return {one_of(node.required("severity"), kSeverities), std::move(error)};
+void take(const JsonNode& node, std::vector<FeatureVerdict>& features) {
+  const auto read = [](const JsonNode& one) {
+    FeatureVerdict feature{lower_case(one.key())};
+    take(one, feature);
+    return feature;
+  };
+  features = in_table_order<Feature>(node, node.members(read), &FeatureVerdict::id);
 }
 
-HostReport read_host(const JsonNode& node) {
-  return {.name = std::string(node.required("name").string()),
-          .kernel = std::string(node["kernel"].string()),
-          .library = std::string(node["libibverbs"].string()),
-          .limits = read_limits(node["limits"])};
+void take(const JsonNode& node, std::vector<Limit>& limits) {
+  const auto read = [](const JsonNode& one) {
+    Limit limit{lower_case(one.key())};
+    take(one, limit);
+    const bool has_value = limit.source != Source::unlimited && limit.source != Source::unstated;
+    limit.value = has_value ? one.required("value").number() : std::nullopt;
+    // Some stored reports have only the note.
+    limit.lifted |= limit.note == "CAP_IPC_LOCK lifts it for this process";
+    return limit;
+  };
+  limits = in_table_order<LimitName>(node, node.members(read), &Limit::name);
+}
+
+template <class T>
+void take(const JsonNode& node, std::optional<T>& value) {
+  if constexpr (std::is_enum_v<T>) {
+    value = known<T>(node);
+  } else {
+    take(node, value.emplace());
+  }
+}
+
+template <class T>
+void take(const JsonNode& node, std::vector<T>& values) {
+  values = node.items([](const JsonNode& item) {
+    T value{};
+    take(item, value);
+    return value;
+  });
+}
+
+template <class T>
+void take(const JsonNode& node, T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    const std::optional<T> word = known<T>(node);
+    if (!word && kMustBeKnown<T>) complain_of_word<T>(node);
+    value = word.value_or(value);
+  } else if constexpr (std::is_integral_v<T>) {
+    value = node.number<T>().value_or(0);
+  } else {
+    field::for_each(value, [&]<Presence kPresence, class Value>(field::Field<kPresence, Value> one) {
+      if constexpr (kPresence == Presence::inlined) {
+        take(node, one.value);
+      } else if constexpr (kPresence != Presence::internal) {
+        const JsonNode member = kPresence == Presence::required ? node.required(one.key) : node[one.key];
+        if (member) take(member, one.value);
+        // The reason gives what a finding leaves out.
+        if constexpr (std::is_same_v<Value, Reason>) value.layer = one.value->layer;
+      }
+    });
+  }
 }
 
 Report read_fields(const JsonNode& root) {
-  Report report{.level = one_of(root.required("level"), kLevels),
-                .host = read_host(root.required("host")),
-                .devices = root.required("devices").items(read_device)};
-  for (Finding& finding : root["findings"].items(read_finding)) {
+  Report report{.level = taken<Level>(root.required("level")),
+                .host = taken<HostReport>(root.required("host")),
+                .devices = taken<std::vector<DeviceReport>>(root.required("devices"))};
+  for (Finding& finding : taken<std::vector<Finding>>(root["findings"])) {
     const auto device = std::ranges::find(report.devices, finding.error.device, &DeviceReport::name);
     (device != report.devices.end() ? device->findings : report.findings).push_back(std::move(finding));
   }

@@ -130,7 +130,7 @@ void narrow(DeviceReport& common, const DeviceReport& own, std::string_view host
   keep_if_same(common.name, own.name, "common");
   keep_if_same(common.driver, own.driver, "unknown");
   keep_if_same(common.firmware, own.firmware, "");
-  common.iwarp = common.iwarp || own.iwarp;
+  common.transport = std::max(common.transport, own.transport);
   if (common.era != own.era) common.era.reset();
   narrow_all(common.features, own.features, &FeatureVerdict::id,
              {.verdict = {.evidence = "the report does not have it"}},

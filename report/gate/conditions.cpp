@@ -12,7 +12,7 @@ Verdict usable_port(const DeviceReport& device, std::optional<LinkLayer> link_la
       unsupported(Layer::driver, text("it has no {} port", name(link_layer.value_or(LinkLayer{}))));
   for (const Port& port : device.ports) {
     if (link_layer && port.link_layer != link_layer && port.link_layer != LinkLayer::unknown) continue;
-    const auto usable = check_usable(port, device.iwarp);
+    const auto usable = check_usable(port, device.is_iwarp());
     if (!port.state || (link_layer && port.link_layer != link_layer)) {
       verdict = unread;
     } else if (!usable && usable.error().likely) {
@@ -38,7 +38,8 @@ Verdict conditions::ethernet_port(const DeviceReport& device) {
 }
 
 Verdict conditions::ib_transport(const DeviceReport& device) {
-  return device.iwarp ? unsupported(Layer::driver, "it is an iWARP device") : supported("InfiniBand or RoCE");
+  return device.is_iwarp() ? unsupported(Layer::driver, "it is an iWARP device")
+                           : supported("InfiniBand or RoCE");
 }
 
 }  // namespace rdmashim

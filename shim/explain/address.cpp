@@ -53,7 +53,7 @@ Fault check_grh(const std::string& grh, const ibv_global_route& route, const Por
                       "namespace; port {} has {}",
                       grh, route.sgid_index, to_text(foreign->value), port.number, list_gids(port)))
         .in(grh + "sgid_index", route.sgid_index)
-        .fix("choose a GID of this namespace, as rdmashim_choose_port() does");
+        .fix("choose a GID of this namespace; `rdmashim probe` lists them");
   }
   const Gid* source = foreign != nullptr ? foreign : find_gid(port.gids, route.sgid_index);
   const bool may_be_slot = code == ENODATA || code == EINVAL || code == ENOENT || code == ENODEV ||

@@ -172,7 +172,7 @@ Fault check_size(Device& device, const Region& region) {
   return Error("over_device_limit",
                text("length is {}, the device allows {} in one region", region.length, most))
       .in("length", region.length, most)
-      .fix("register it in chunks, with rdmashim_reg_chunks()");
+      .fix("register it in several smaller chunks");
 }
 
 // Other processes share the table, so what is left of it cannot be seen.

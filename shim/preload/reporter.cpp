@@ -83,8 +83,9 @@ Repeats* tell_once(const Error& error, bool from_hook) {
   const auto& [targets, quiet] = sinks();
   Repeats& repeats = repeats_of(error);
   if (repeats++ != 0) return &repeats;
-  targets.to_file(error, "");
-  if (!quiet) write_to_stderr(error.describe());
+  const Error told = for_operator(error);
+  targets.to_file(told, "");
+  if (!quiet) write_to_stderr(told.describe());
   return &repeats;
 }
 

@@ -47,6 +47,13 @@ TEST(Run, EachDistinctFailureIsExplainedOnceAndRepeatsAreCounted) {
   }
 }
 
+TEST(Run, RemediesAreForAnOperator) {
+  const FakeHost host(rxe_with(44));
+  const std::string told = host.run(under({"--without", "mr.rereg"}, scene("failures"))).err;
+  EXPECT_THAT(told, AllOf(HasSubstr("tell its authors: add"), HasSubstr("take it out of --without"),
+                          Not(HasSubstr("rdmashim_"))));
+}
+
 TEST(Run, ControlOnlyLeavesPostsAndCompletionsUnexplained) {
   const FakeHost host(rxe_with(44));
   EXPECT_THAT(host.run(under({"--control-only"}, scene("failures"))).err,
