@@ -32,6 +32,8 @@ void describe(Page& page, Reason reason) {
   line(page, "layer", name(reason->layer));
   // Not wrapped, so that its commands can be pasted.
   page.tab(2).put("remedy", Style::faint).tab(kValueColumn).put(reason->remedy).end_line();
+  if (!reason->for_operator.empty())
+    page.tab(2).put("under run", Style::faint).tab(kValueColumn).put(reason->for_operator).end_line();
 }
 
 void describe(Page& page, Feature feature) {
