@@ -11,6 +11,7 @@
 #include "cli/output.hpp"
 #include "cli/progress.hpp"
 #include "report/fleet/common.hpp"
+#include "report/lookup.hpp"
 #include "report/stream.hpp"
 #include "report/writer.hpp"
 

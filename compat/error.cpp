@@ -1,5 +1,6 @@
 #include "compat/error.hpp"
 
+#include <algorithm>
 #include <cerrno>
 
 namespace rdmashim {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "probes/limit_table.hpp"
+#include "report/lookup.hpp"
 
 namespace rdmashim {
 namespace {

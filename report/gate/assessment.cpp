@@ -4,6 +4,7 @@
 #include <array>
 
 #include "probes/faults.hpp"
+#include "report/lookup.hpp"
 
 namespace rdmashim {
 namespace {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "tests/guest/cell.hpp"
 #include "tests/guest/report.hpp"
 #include "tests/support/command.hpp"
 

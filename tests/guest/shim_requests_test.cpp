@@ -3,6 +3,8 @@
 #include "tests/guest/qp_transitions.hpp"
 #include "tests/guest/shim_rig.hpp"
 
+#include <cstring>
+
 namespace rdmashim::test {
 namespace {
 
