@@ -3,7 +3,9 @@
 
 #include <array>
 #include <atomic>
+#include <system_error>
 
+#include "compat/thread.hpp"
 #include "probes/exchange.hpp"
 #include "probes/scratch_qp.hpp"
 #include "probes/trial.hpp"
@@ -30,15 +32,15 @@ class RivalPoll {
 
   // Returns once the poll has ended, or has spun for long enough to show that it waits for the CQ's lock.
   Result<> start() {
-    const auto poll = [](void* self) -> void* {
-      auto& rival = *static_cast<RivalPoll*>(self);
-      ibv_wc completion{};
-      rival.started_ = true;
-      rival.count_ = ibv_poll_cq(rival.cq_, 1, &completion);
-      return nullptr;
-    };
-    if (const int code = pthread_create(&thread_, nullptr, poll, this))
-      return fail(Refusal{"pthread_create", code, {}});
+    try {
+      thread_ = start_quiet_thread([this] {
+        ibv_wc completion{};
+        started_ = true;
+        count_ = ibv_poll_cq(cq_, 1, &completion);
+      });
+    } catch (const std::system_error& refused) {
+      return fail(Refusal{"pthread_create", refused.code().value(), {}});
+    }
     comes_true([&] { return started_.load(); });
     const std::int64_t enough = cpu_time_ns() + 500'000;
     comes_true([&] { return count_ != kPending || cpu_time_ns() > enough; });
@@ -47,22 +49,22 @@ class RivalPoll {
 
   // How many completions it got. The lock must have been released.
   int finish() {
-    pthread_join(thread_, nullptr);
+    thread_.join();
     return count_;
   }
 
  private:
   static constexpr int kPending = INT32_MIN;
 
-  std::int64_t cpu_time_ns() const {
+  std::int64_t cpu_time_ns() {
     clockid_t clock = 0;
     timespec used{};
-    if (pthread_getcpuclockid(thread_, &clock) == 0) clock_gettime(clock, &used);
+    if (pthread_getcpuclockid(thread_.native_handle(), &clock) == 0) clock_gettime(clock, &used);
     return used.tv_sec * 1'000'000'000 + used.tv_nsec;
   }
 
   ibv_cq* cq_;
-  pthread_t thread_{};
+  std::thread thread_;
   std::atomic<bool> started_ = false;
   std::atomic<int> count_ = kPending;
 };
@@ -96,6 +98,9 @@ Result<Verdict> probes::op_poll_drain(Session& session, const FeatureRow&) {
 
   // Other providers may have been told that there is only one thread.
   if (session.driver().suspects(kPollOverrun)) {
+    if (!session.may_start_thread())
+      return fail(
+          Error("probe_inconclusive", "the trial needs a second thread, which this process may not start"));
     RivalPoll rival(pair.cq.get());
     Result<> started = fail(Error("probe_inconclusive"));
     const Result<bool> drained = drain_one_write(pair, [&] { started = rival.start(); });
@@ -157,8 +162,8 @@ Result<Verdict> probes::op_iova_write(Session& session, const FeatureRow&) {
   RDMASHIM_TRY(pd, session.pd());
   RDMASHIM_TRY(pages, map_memory(2 * page_size()));
   const std::uint64_t iova = reinterpret_cast<std::uintptr_t>(pages.get()) + page_size();
-  RDMASHIM_TRY(region, own(verbs().reg_mr_iova(pd, pages.get(), 2 * page_size(), iova,
-                                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)));
+  RDMASHIM_TRY(region, register_scratch(session, pd, pages.get(), 2 * page_size(),
+                                        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, iova));
   RDMASHIM_TRY(pair, connect_loopback(session, {}));
   Exchange exchange(pair);
   RDMASHIM_CHECK(exchange.send({.opcode = IBV_WR_RDMA_WRITE, .wr = {.rdma = {iova, region->rkey}}}));

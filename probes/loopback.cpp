@@ -34,7 +34,7 @@ Result<Loopback> create_objects(Session& session, const LoopbackOptions& options
   RDMASHIM_TRY(request, smallest_qp(session, IBV_QPT_RC));
   RDMASHIM_TRY(page, map_memory(page_size()));
   const auto access = static_cast<int>(kUsualAccess | options.access);
-  RDMASHIM_TRY(region, own(verbs().reg_mr(request.pd, page.get(), page_size(), access)));
+  RDMASHIM_TRY(region, register_scratch(session, request.pd, page.get(), page_size(), access));
   RDMASHIM_TRY(cq, create_cq(request.pd->context, options.extended_cq));
   request.send_cq = request.recv_cq = cq.get();
   RDMASHIM_TRY(receiver, create_scratch_qp(request));
@@ -69,7 +69,8 @@ Result<Loopback> connect_loopback(Session& session, const LoopbackOptions& optio
     RDMASHIM_CHECK(advance(qp, values, iwarp ? IBV_QPS_INIT : IBV_QPS_RTS));
   }
   if (iwarp) {
-    RDMASHIM_TRY(connection, connect_iwarp(*port, *pair.sender, *pair.receiver));
+    RDMASHIM_TRY(connection,
+                 connect_iwarp(*port, attrs.values.orig_attr.node_guid, *pair.sender, *pair.receiver));
     pair.connection = connection;
   }
   pair.places_before_completing = session.driver().in_software && !iwarp;

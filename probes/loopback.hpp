@@ -5,6 +5,7 @@
 
 #include "compat/handles.hpp"
 #include "compat/verbs.hpp"
+#include "probes/scratch_mr.hpp"
 
 namespace rdmashim {
 
@@ -21,7 +22,7 @@ struct LoopbackOptions {
 // Members are destroyed in reverse: the connection first, the memory last.
 struct Loopback {
   Mapping page;
-  Owned<ibv_mr> region;
+  ScratchMr region;
   Owned<ibv_cq> cq;
   Owned<ibv_qp> sender;
   Owned<ibv_qp> receiver;

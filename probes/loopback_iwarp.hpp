@@ -1,4 +1,4 @@
-// Connects two QPs of one iWARP port through librdmacm, over the port's own IP address.
+// Connects two QPs of one iWARP port over the port's own IP address.
 #pragma once
 
 #include <memory>
@@ -7,7 +7,8 @@
 
 namespace rdmashim {
 
-// The connection lasts as long as the result does.
-Result<std::shared_ptr<void>> connect_iwarp(const Port& port, const ibv_qp& sender, const ibv_qp& receiver);
+// The connection lasts as long as the result does. `node_guid` is that of the QPs' device.
+Result<std::shared_ptr<void>> connect_iwarp(const Port& port, std::uint64_t node_guid, const ibv_qp& sender,
+                                            const ibv_qp& receiver);
 
 }  // namespace rdmashim

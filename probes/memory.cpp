@@ -13,13 +13,13 @@ Result<ibv_mr> unregistered_page(Session& session) {
   return ibv_mr{.pd = pd, .addr = page, .length = page_size()};
 }
 
-Native<Owned<ibv_mr>> register_on_demand(const ibv_mr& range) {
-  return own(verbs().reg_mr(range.pd, range.addr, range.length, kOnDemand));
+Native<ScratchMr> register_on_demand(const Session& session, const ibv_mr& range) {
+  return register_scratch(session, range.pd, range.addr, range.length, kOnDemand);
 }
 
-Result<Owned<ibv_mr>> on_demand_region(Session& session) {
+Result<ScratchMr> on_demand_region(Session& session) {
   RDMASHIM_TRY(range, unregistered_page(session));
-  RDMASHIM_TRY(region, register_on_demand(range));
+  RDMASHIM_TRY(region, register_on_demand(session, range));
   return std::move(region);
 }
 
@@ -35,7 +35,8 @@ Result<Verdict> probes::mr_odp(Session& session, const FeatureRow&) {
   const bool claimed = (attrs.values.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0;
   RDMASHIM_TRY(verdict, Trial(session)
                             .advertised(claimed, "on-demand paging", "device_attr.odp_caps")
-                            .run(unregistered_page(session), register_on_demand));
+                            .run(unregistered_page(session),
+                                 [&](const ibv_mr& range) { return register_on_demand(session, range); }));
   if (verdict.state != State::supported || claimed) return verdict;
   return ignored(Layer::kernel,
                  "the flag is accepted though the device advertises no paging: the memory is pinned");
@@ -49,7 +50,7 @@ Result<Verdict> probes::mr_implicit_odp(Session& session, const FeatureRow&) {
   // A kernel that ignores the flag would try to pin the whole address space.
   if (auto verdict = trial.refuted()) return *verdict;
   return trial.run(session.pd(),
-                   [](ibv_pd* pd) { return register_on_demand({.pd = pd, .length = SIZE_MAX}); });
+                   [&](ibv_pd* pd) { return register_on_demand(session, {.pd = pd, .length = SIZE_MAX}); });
 }
 
 Result<Verdict> probes::mr_rereg(Session& session, const FeatureRow&) {
@@ -61,9 +62,9 @@ Result<Verdict> probes::mr_rereg(Session& session, const FeatureRow&) {
 
 Result<Verdict> probes::mr_iova(Session& session, const FeatureRow&) {
   RDMASHIM_CHECK(session.context());
-  return Trial(session).needs(verbs().reg_mr_iova).run(session.region(), [](ibv_mr* like) {
+  return Trial(session).needs(verbs().reg_mr_iova).run(session.region(), [&](ibv_mr* like) {
     const std::uint64_t elsewhere = 16 * page_size();
-    return own(verbs().reg_mr_iova(like->pd, like->addr, like->length, elsewhere, IBV_ACCESS_LOCAL_WRITE));
+    return register_scratch(session, like->pd, like->addr, like->length, IBV_ACCESS_LOCAL_WRITE, elsewhere);
   });
 }
 
@@ -109,7 +110,7 @@ Result<Verdict> probes::mr_advise(Session& session, const FeatureRow&) {
   Trial trial(session);
   trial.needs("mr.odp").needs("uverbs.ioctl.mr.advise_mr").needs(advise_mr);
   if (auto verdict = trial.refuted()) return *verdict;
-  return trial.run(on_demand_region(session), [&](const Owned<ibv_mr>& region) {
+  return trial.run(on_demand_region(session), [&](const ScratchMr& region) {
     ibv_sge range{reinterpret_cast<std::uintptr_t>(region->addr), 1, region->lkey};
     return advise_mr(region->pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH, &range, 1);
   });

@@ -44,12 +44,13 @@ Result<Owned<ibv_context>> open_by_node(const KernelDevice& device) {
 
 }  // namespace
 
-Session::Session(KernelDevice device, Level level, Watch* watch, ibv_context* spare)
+Session::Session(KernelDevice device, Level level, Watch* watch, ibv_context* spare, bool (*allows_thread)())
     : device_(std::move(device)),
       own_level_(level),
       level_(level),
       watch_(watch),
       spare_(spare),
+      allows_thread_(allows_thread),
       verdicts_(Feature::kCount) {}
 
 Result<> Session::require(Level needed) const {
@@ -75,7 +76,7 @@ Verdict Session::probe(Feature feature, Level early_from) {
   const bool early = is_early_trial(fault != nullptr ? fault->trial : feature, driver());
   const Level outer = std::exchange(level_, early && own_level_ >= early_from ? Level::traffic : own_level_);
   Result<Verdict> outcome = step(feature->id, [&] { return feature->probe(*this, *feature); });
-  if (level_ > own_level_ && own_level_ < Level::objects) open_.drop_objects();
+  if (level_ > own_level_ && may_share_process()) open_.drop_objects();
   level_ = outer;
   if (outcome) return std::move(*outcome);
   Verdict verdict = could_not_tell(outcome.error());
@@ -210,10 +211,10 @@ Result<std::byte*> Session::page() {
 }
 
 Result<ibv_mr*> Session::region() {
-  return borrowed(lazy(open_.region, Level::objects, "registering a page", [&]() -> Result<Owned<ibv_mr>> {
+  return borrowed(lazy(open_.region, Level::objects, "registering a page", [&]() -> Result<ScratchMr> {
     RDMASHIM_TRY(domain, pd());
     RDMASHIM_TRY(memory, page());
-    auto registered = own(verbs().reg_mr(domain, memory, page_size(), IBV_ACCESS_LOCAL_WRITE));
+    auto registered = register_scratch(*this, domain, memory, page_size(), IBV_ACCESS_LOCAL_WRITE);
     if (!registered) return fail(why_not_registered(registered.error()));
     return std::move(*registered);
   }));

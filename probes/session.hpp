@@ -13,6 +13,7 @@
 #include "probes/commands.hpp"
 #include "probes/device_attr.hpp"
 #include "probes/qp_survey.hpp"
+#include "probes/scratch_mr.hpp"
 
 namespace rdmashim {
 
@@ -30,11 +31,16 @@ class Session {
  public:
   // Levels above `context` create objects, and so belong in a process of their own.
   // `spare` is the application's context, to be used only if a limit allows no second one.
-  Session(KernelDevice device, Level level, Watch* watch = nullptr, ibv_context* spare = nullptr);
+  // `allows_thread`, if given, is asked each time that a trial needs a second thread.
+  Session(KernelDevice device, Level level, Watch* watch = nullptr, ibv_context* spare = nullptr,
+          bool (*allows_thread)() = nullptr);
 
   const KernelDevice& device() const { return device_; }
   Level level() const { return level_; }
   Result<> require(Level needed) const;
+  // If so, an early trial must leave no trace in the process.
+  bool may_share_process() const { return own_level_ < Level::objects; }
+  bool may_start_thread() const { return allows_thread_ == nullptr || allows_thread_(); }
 
   // The feature's own probe. It takes no account of known faults: see after_trial().
   const Verdict& verdict(Feature feature);
@@ -102,7 +108,7 @@ class Session {
     Lazy<Owned<ibv_cq>> cq;
     Lazy<Owned<ibv_xrcd>> xrcd;
     Lazy<Mapping> page;
-    Lazy<Owned<ibv_mr>> region;
+    Lazy<ScratchMr> region;
     Lazy<Owned<ibv_qp>> any_qp;
     Lazy<QpSurvey> qp_survey;
 
@@ -115,6 +121,7 @@ class Session {
   Level level_;  // higher during an early trial
   Watch* watch_;
   ibv_context* spare_;
+  bool (*allows_thread_)();
   const Driver* driver_ = nullptr;
   Lazy<std::optional<int>> driver_id_;
   Lazy<DeviceAttrs> attrs_;

@@ -4,6 +4,7 @@
 #include "probes/limits.hpp"
 #include "probes/session.hpp"
 #include "shim/capabilities.hpp"
+#include "shim/observer.hpp"
 
 namespace rdmashim {
 
@@ -31,7 +32,8 @@ auto Device::ask(Question question) {
   const std::scoped_lock lock(facts_mutex_);
   const auto start_session = [&](std::string device_name) {
     session_ = std::make_unique<Session>(KernelDevice{std::move(device_name), context_->device->dev_name},
-                                         Level::context, nullptr, context_);
+                                         Level::context, nullptr, context_,
+                                         [] { return observer().may_start_thread(); });
   };
   if (!session_) start_session(std::string(name()));
   auto answer = question(*session_);

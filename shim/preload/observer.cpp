@@ -22,7 +22,7 @@ class Watcher final : public Observer {
   // This one also follows a redirection.
   bool has_stderr() override { return rdmashim_preload_has_stderr(); }
   // A seccomp filter may kill a process that starts a thread.
-  bool may_start_thread() override { return !rdmashim_preload_is_sandboxed(); }
+  bool may_start_thread() override { return !rdmashim_preload_has_filter(); }
 };
 
 constinit Watcher watcher;

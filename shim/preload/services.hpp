@@ -18,6 +18,9 @@ RDMASHIM_SERVICE bool rdmashim_preload_with_stack(void (*work)(void*), void* arg
 // Whether the program has installed a seccomp filter since its first verbs call.
 RDMASHIM_SERVICE bool rdmashim_preload_is_sandboxed();
 
+// Whether the program has installed a seccomp filter at any time.
+RDMASHIM_SERVICE bool rdmashim_preload_has_filter();
+
 // Whether descriptor 2 is the standard error that the program was given, or one that it has redirected.
 RDMASHIM_SERVICE bool rdmashim_preload_has_stderr();
 

@@ -117,7 +117,15 @@ TEST(Preload, MakesNoSystemCallOfItsOwnOnceTheProgramHasASeccompFilter) {
   expect_same_as_alone({built("awkward"), "filter-by-prctl"});
   expect_same_as_alone({built("awkward"), "filter-by-syscall"});
 }
+
+TEST(Preload, StartsNoThreadUnderAFilterFromBeforeTheFirstVerbsCall) {
+  expect_same_as_alone({built("awkward"), "filter-against-threads"});
+}
 #endif
+
+TEST(Preload, LeavesTheProgramFreeToCallForkInitAfterATrial) {
+  expect_same_as_alone({built("awkward"), "late-fork-init"});
+}
 
 TEST(Preload, LetsASignalHandlerExitAtAnyMoment) {
   expect_same_as_alone({built("awkward"), "exit-at-random"});

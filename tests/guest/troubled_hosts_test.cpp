@@ -128,13 +128,13 @@ TEST(BareHost, WithNoRdmaModulesGetsAReportThatSaysSo) {
   expect_finding(report, "rdma_modules_missing");
 }
 
-TEST(BareHost, WithNoLibrdmacmCannotTellWhetherIwarpMovesData) {
-  if (!cell().siw()) GTEST_SKIP() << "only iWARP connects through librdmacm";
-  Dl_info library{};
-  ASSERT_NE(dladdr(dlsym(RTLD_DEFAULT, "rdma_create_id"), &library), 0);
-  const Report report = probe({"--level", "traffic"}, [&] {
+TEST(BareHost, WithNoConnectionManagerCannotTellWhetherIwarpMovesData) {
+  if (!cell().siw()) GTEST_SKIP() << "only iWARP connects through the connection manager";
+  const Report report = probe({"--level", "traffic"}, [] {
     enter_private_mounts();
-    cover_with("/dev/null", library.dli_fname);
+    // Opening a socket's file fails, even for root.
+    mknod("/tmp/no-rdma-cm", S_IFSOCK, 0);
+    cover_with("/tmp/no-rdma-cm", "/dev/infiniband/rdma_cm");
   });
   ASSERT_EQ(report.feature("op.send").at("reason"), "rdmacm_missing");
   provoked("rdmacm_missing");

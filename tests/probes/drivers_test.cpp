@@ -106,7 +106,7 @@ TEST(ProbeIwarp, HighBitsThatNothingRejectsAreNotSupported) {
   for (const std::string& id : words(kRetired)) EXPECT_NE(probed.state(id), "supported") << id;
 }
 
-// The fakes have no librdmacm to connect with, so the trial cannot run.
+// The fakes have no connection manager to connect with, so the trial cannot run.
 TEST(ProbeIwarp, AnIovaOnSiwIsNotCertifiedWithoutItsTrial) {
   ProbedHost siw(host_with(kernels::v6_1, drivers::siw()));
   EXPECT_EQ(siw.report["devices"][0]["features"]["mr.iova"]["reason"], "fault_not_ruled_out");

@@ -265,6 +265,36 @@ void filter_by_syscall() {
   });
 }
 
+// These calls bring on the trials for known faults. None of them registers memory.
+void ask_for_extended_verbs() {
+  ibv_device** devices = must(ibv_get_device_list(nullptr), "list");
+  ibv_context* context = must(ibv_open_device(must(devices[0], "device")), "open");
+  ibv_free_device_list(devices);
+  ibv_device_attr_ex attr{};
+  must(ibv_query_device_ex(context, nullptr, &attr), "query");
+  ibv_cq_init_attr_ex request{.cqe = 8};
+  if (ibv_cq_ex* cq = ibv_create_cq_ex(context, &request))
+    must(ibv_destroy_cq(ibv_cq_ex_to_cq(cq)), "destroy cq");
+  must(ibv_close_device(context), "close");
+}
+
+void late_fork_init() {
+  ask_for_extended_verbs();
+  std::printf("fork_init: %d\n", ibv_fork_init());
+}
+
+void filter_against_threads() {
+  std::array<sock_filter, 5> code{
+      {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+       BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_clone, 2, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_clone3, 1, 0),
+       BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW), BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS)}};
+  const sock_fprog filter{code.size(), code.data()};
+  must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "no new privileges");
+  must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), "filter");
+  ask_for_extended_verbs();
+  std::puts("alive");
+}
+
 decltype(ibv_context_ops::post_send) next_post_send;
 const ibv_qp* posted_to;
 
@@ -327,6 +357,8 @@ int main(int argc, char** argv) {
       {"no-heap", [] { calls_after(use_up_the_heap); }},
       {"filter-by-prctl", filter_by_prctl},
       {"filter-by-syscall", filter_by_syscall},
+      {"filter-against-threads", filter_against_threads},
+      {"late-fork-init", late_fork_init},
       {"many-providers", many_providers},
   };
   const auto scene = scenes.find(argc > 1 ? argv[1] : "");

@@ -53,3 +53,5 @@ long watch_syscall(Word number, Word a, Word b, Word c, Word d, Word e, Word f) 
 }  // namespace rdmashim::preload
 
 bool rdmashim_preload_is_sandboxed() { return rdmashim::preload::sandboxed; }
+
+bool rdmashim_preload_has_filter() { return rdmashim::preload::has_installed_filter(); }
