@@ -6,6 +6,18 @@
 #include "compat/drivers.hpp"
 
 namespace rdmashim {
+namespace {
+
+// A healthy host has verdicts that no probe can settle, and keeps raw packets and MADs from ordinary users.
+bool should_be_settled(const FeatureVerdict& feature, Level level) {
+  const Verdict& verdict = feature.verdict;
+  if (conclusive(verdict.state) || verdict.needs_level) return false;
+  if (verdict.reason == Reason("fault_not_ruled_out")) return level >= Level::objects;
+  return verdict.state == State::blocked && verdict.reason != Reason("permission_denied") &&
+         !feature.id.starts_with("umad.");
+}
+
+}  // namespace
 
 bool stopped_the_probe(const Finding& finding) {
   const Reason reason = finding.error.reason;
@@ -16,6 +28,16 @@ bool stopped_the_probe(const Finding& finding) {
 std::optional<Error> why_incomplete(const Report& report) {
   for (const Finding& finding : all_findings(report)) {
     if (stopped_the_probe(finding) || finding.error.reason == "probe_crashed") return finding.error;
+  }
+  // A spare device whose port is down takes nothing from the host.
+  const DeviceReport* device = most_capable(report);
+  if (device == nullptr) return std::nullopt;
+  for (const FeatureVerdict& feature : device->features) {
+    if (!should_be_settled(feature, report.level)) continue;
+    const Verdict& verdict = feature.verdict;
+    return Error(verdict.reason.value_or(Reason("probe_inconclusive")),
+                 printable(text("{} is {}: {}", feature.id, name(verdict.state), verdict.evidence)))
+        .on(device->name);
   }
   return std::nullopt;
 }

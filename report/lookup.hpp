@@ -11,7 +11,8 @@ const Limit* find_limit(const std::vector<Limit>& limits, std::string_view name)
 // Whether the finding is about the probe, and says nothing of the host's RDMA.
 bool stopped_the_probe(const Finding& finding);
 
-// Why verdicts are missing that the report's level should have settled, if any are.
+// Why verdicts are missing that the report's level should have settled, if any are: the probe was stopped,
+// or something stood in its way on the most capable device.
 std::optional<Error> why_incomplete(const Report& report);
 
 // The limit as it applies to a device, which may be null: siw holds every process to memlock.

@@ -62,9 +62,40 @@ TEST(Faults, ATrialThatCannotRunCertifiesNothing) {
   second.take_link_down();
   const Words gate{"check", "--device", second.name(), "--require", "qp.wr_api", "--forbid", "all"};
   EXPECT_TRUE(eventually([&] { return cli(gate).status == 3; }));
+  const Output labels = cli({"probe", "--device", second.name(), "--format", "slurm"});
+  EXPECT_EQ(labels.status, 3);
+  EXPECT_THAT(labels.out, testing::StartsWith("could_not_tell\n"));
+  EXPECT_EQ(cli({"probe", "--format", "slurm"}).status, 0) << "the first device stands for the host";
   const Rig rig(v1::Device::open(second.name().c_str()).value());
   EXPECT_TRUE(succeeds(rig.device.create_cq(1)));
   EXPECT_EQ(fallbacks_of(rig.device), Words{"cq_extended.emulate"});
+}
+
+void run_every_trial() {
+  const v1::Device device = open_shim();
+  for (const char* id :
+       {"cq.extended", "qp.wr_api", "mr.odp", "mr.implicit_odp", "mr.iova", "op.send_chain"}) {
+    const auto state = device.feature(id).value().state;
+    EXPECT_EQ(state == RDMASHIM_IGNORED && id != std::string("mr.implicit_odp"), is_faulty(id)) << id;
+  }
+}
+
+TEST(Faults, ForkProtectionCanStillStartAfterTheTrials) {
+  if (!in_own_process()) return;
+  run_every_trial();
+  EXPECT_EQ(ibv_fork_init(), 0);
+}
+
+TEST(Faults, TheTrialsLeaveNothingOpen) {
+  if (!in_own_process()) return;
+  const auto count = [](const char* folder) {
+    return std::distance(std::filesystem::directory_iterator(folder), {});
+  };
+  const auto descriptors = count("/proc/self/fd");
+  const std::string resources = must_run({"rdma", "resource", "show"});
+  run_every_trial();
+  EXPECT_EQ(count("/proc/self/fd"), descriptors);
+  EXPECT_TRUE(eventually([&] { return must_run({"rdma", "resource", "show"}) == resources; }));
 }
 
 TEST(Faults, TheLibraryRefusesPagingThatMisplacesDataOrPinsInstead) {

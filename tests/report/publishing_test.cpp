@@ -179,6 +179,45 @@ TEST_F(Publishing, AHostWithNoDevicePublishesThatAndNoFeature) {
   EXPECT_THAT(convert(report, "prometheus"), HasSubstr(R"(reason="no_device",severity="error"} 1)"));
 }
 
+TEST_F(Publishing, LabelsSayWhenAnObstacleHidAVerdict) {
+  for (const std::string reason : {"fault_not_ruled_out", "memlock_low", "port_down", "node_denied"}) {
+    Json report =
+        Json::parse(host_.run({built("rdmashim"), "probe", "--format", "json", "--device", "mlx5_0"}).out);
+    feature(report, "qp.rc") = {{"state", "blocked"}, {"reason", reason}, {"evidence", kHostile}};
+    const Output nfd = cli({"probe", "--report", save(report), "--format", "nfd"});
+    EXPECT_EQ(nfd.status, 3);
+    EXPECT_THAT(nfd.out, HasSubstr("rdmashim.could_not_tell=" + reason + "\n"));
+    EXPECT_THAT(nfd.err, AllOf(HasSubstr("qp.rc is blocked"), Not(HasSubstr("\033"))));
+    EXPECT_THAT(lines_of(convert(report, "slurm")), Contains("could_not_tell"));
+    EXPECT_THAT(cli({"run", "--as", save(report), "--", "true"}).err, HasSubstr("could not tell all"));
+  }
+}
+
+TEST_F(Publishing, AReportFromBeforeTheTrialsIsIncompleteOnlyIfItsLevelHasThem) {
+  const auto slurm = [&](const char* name) {
+    return cli({"probe", "--report", fixture(name), "--format", "slurm"});
+  };
+  EXPECT_EQ(slurm("rxe-6.1").status, 3);
+  EXPECT_THAT(lines_of(slurm("rxe-6.1").out), AllOf(Contains("could_not_tell"), Contains("qp.rc")));
+  EXPECT_EQ(slurm("rxe-6.1-user-context").status, 0);
+}
+
+TEST_F(Publishing, EightAdaptersHaveCompleteLabelsEvenWithAPortDown) {
+  for (const fake::Driver& driver :
+       {fake::drivers::mlx5_ib(), fake::drivers::mlx5_roce(), fake::drivers::efa()}) {
+    for (const ibv_port_state first : {IBV_PORT_ACTIVE, IBV_PORT_DOWN}) {
+      fake::Host eight;
+      for (int i = 0; i < 8; ++i) eight.devices.push_back({("dev" + std::to_string(i)).c_str(), driver});
+      eight.devices[0].port(1).state = first;
+      const fake::FakeHost host(eight);
+      for (const char* level : {"kernel", "context", "objects", "traffic"}) {
+        const Output nfd = host.run({built("rdmashim"), "probe", "--format", "nfd", "--level", level});
+        EXPECT_EQ(nfd.status, 0) << driver.name.c_str() << " at " << level << ": " << nfd.err;
+      }
+    }
+  }
+}
+
 TEST_F(Publishing, ThePlaybookMakesFactsAndCollectsTheReports) {
   write("site.yml", recipe("Ansible"));
   const Output played = shell(
