@@ -21,7 +21,7 @@ std::optional<Verdict> lacks_basis(Session& session, Feature feature) {
   return unsupported(basis.refused_by, text("no {}", feature->id));
 }
 
-Verdict worded(Verdict verdict, Layer at_fault, std::string_view wrong_result) {
+Verdict worded(const Verdict& verdict, Layer at_fault, std::string_view wrong_result) {
   return verdict.state == State::ignored ? ignored(at_fault, std::string(wrong_result)) : verdict;
 }
 
