@@ -1,5 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(rdmashim VERSION 0.1.0 LANGUAGES C CXX
+
+file(STRINGS include/rdmashim/version.h version REGEX "^#define RDMASHIM_VERSION_(MAJOR|MINOR|PATCH) ")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/rdmashim/version.h)
+project(rdmashim VERSION ${version} LANGUAGES C CXX
         DESCRIPTION "Feature probes, fallbacks and explained errors for RDMA verbs")
 
 option(RDMASHIM_TESTS "Build the tests and benchmarks" OFF)

@@ -87,10 +87,11 @@ rdmashim_status rdmashim_dereg_chunks(rdmashim_device* device, rdmashim_chunks* 
   });
 }
 
-rdmashim_status rdmashim_get_registrable(rdmashim_device* device, rdmashim_registrable* registrable) {
+rdmashim_status rdmashim_get_registrable_sized(rdmashim_device* device, rdmashim_registrable* registrable,
+                                               size_t size) {
   return entry(device, {RDMASHIM_NEED(registrable)}, [&]() -> Result<> {
     const Registrable most = rdmashim::registrable(device->driver(), pinned_bytes());
-    *registrable = {most.bytes, most.bound_by};
+    write_sized(registrable, size, {most.bytes, most.bound_by});
     return {};
   });
 }

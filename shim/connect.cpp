@@ -216,13 +216,6 @@ rdmashim_status rdmashim_prepare_qp_sized2(rdmashim_device* device, ibv_qp* qp, 
   });
 }
 
-rdmashim_status rdmashim_prepare_qp_sized(rdmashim_device* device, ibv_qp* qp, const rdmashim_port* port,
-                                          const rdmashim_connect_options* options, size_t size,
-                                          rdmashim_endpoint* local) {
-  constexpr std::size_t kFirstPortSize = offsetof(rdmashim_port, skipped) + sizeof port->skipped;
-  return rdmashim_prepare_qp_sized2(device, qp, port, kFirstPortSize, options, size, local);
-}
-
 rdmashim_status rdmashim_connect_qp_sized(rdmashim_device* device, ibv_qp* qp, const rdmashim_endpoint* local,
                                           const void* remote, size_t remote_length,
                                           const rdmashim_connect_options* options, size_t size) {

@@ -59,8 +59,9 @@ rdmashim_status batch_refused(SqState& sq, int code, bool checked) {
 
 using namespace rdmashim;
 
-rdmashim_status rdmashim_send_failed(rdmashim_sq_state* state, ibv_qp*, uint32_t max_sge, uint32_t max_inline,
-                                     const ibv_send_wr* chain, const ibv_send_wr* bad, int code) {
+rdmashim_status rdmashim_private_send_failed(rdmashim_sq_state* state, ibv_qp*, uint32_t max_sge,
+                                             uint32_t max_inline, const ibv_send_wr* chain,
+                                             const ibv_send_wr* bad, int code) {
   auto& sq = *static_cast<SqState*>(state);
   const PostAttempt attempt = attempt_of(*sq.qp, mark_of(*sq.qp, max_sge, max_inline), code, chain, bad);
   return post_failed(&sq.device, attempt, [&] {
@@ -105,8 +106,8 @@ extern "C" RDMASHIM_API rdmashim_status rdmashim_batch_failed(rdmashim_sq_state*
   return batch_refused(*static_cast<SqState*>(state), code, false);
 }
 
-rdmashim_status rdmashim_recv_failed(rdmashim_device* device, ibv_qp* qp, ibv_srq* srq,
-                                     const ibv_recv_wr* chain, const ibv_recv_wr* bad, int code) {
+rdmashim_status rdmashim_private_recv_failed(rdmashim_device* device, ibv_qp* qp, ibv_srq* srq,
+                                             const ibv_recv_wr* chain, const ibv_recv_wr* bad, int code) {
   return post_failed(
       device,
       qp != nullptr ? attempt_of(*qp, qp->qp_num, code, chain, bad) : attempt_of(*srq, 0, code, chain, bad),
@@ -116,7 +117,7 @@ rdmashim_status rdmashim_recv_failed(rdmashim_device* device, ibv_qp* qp, ibv_sr
       });
 }
 
-rdmashim_status rdmashim_poll_failed(rdmashim_device* device, int code) {
+rdmashim_status rdmashim_private_poll_failed(rdmashim_device* device, int code) {
   // The negative numbers of ibv_poll_cq are each provider's own, and no errno.
   return entry(device, {}, [&]() -> Result<> {
     const bool classic = code < 0 || code == EmulatedCq::kPollFailed;

@@ -24,8 +24,12 @@ rdmashim_status publish(Device* device, Error error) {
   return set_last_error(error);
 }
 
+Error null_argument(const char* argument) {
+  return Error("bad_argument", text("the argument `{}` is NULL", argument)).in(argument);
+}
+
 rdmashim_status publish_null(Device* device, const char* argument) {
-  return publish(device, Error("bad_argument", text("the argument `{}` is NULL", argument)).in(argument));
+  return publish(device, null_argument(argument));
 }
 
 rdmashim_status publish_exception() {

@@ -20,6 +20,8 @@ struct Required {
 #define RDMASHIM_NEED(argument) \
   ::rdmashim::Required { #argument, argument }
 
+Error null_argument(const char* argument);
+
 // Logs the error, and makes it the thread's last. `device` may be null.
 rdmashim_status publish(Device* device, Error error);
 rdmashim_status publish_null(Device* device, const char* argument);
@@ -119,6 +121,12 @@ template <class T>
 void write_sized(T* target, std::size_t size, const T& value) {
   std::memset(target, 0, size);
   std::memcpy(target, &value, std::min(size, sizeof(T)));
+}
+
+// One element of an output array, whose elements are `size` bytes apart.
+template <class T>
+void write_sized_at(T* array, std::size_t size, std::size_t index, const T& value) {
+  write_sized(reinterpret_cast<T*>(reinterpret_cast<std::byte*>(array) + index * size), size, value);
 }
 
 }  // namespace rdmashim

@@ -26,6 +26,15 @@ const char* rdmashim_state_name(rdmashim_state state) {
   return static_cast<std::size_t>(state) < std::size(kStateNames) ? kStateNames[state].data() : "";
 }
 
-size_t rdmashim_fallbacks_taken(rdmashim_device* device, rdmashim_fallback* taken, size_t capacity) {
-  return device != nullptr ? device->fallbacks_taken({taken, taken != nullptr ? capacity : 0}) : 0;
+const char* rdmashim_feature_id(size_t index) {
+  return index < Feature::kCount ? Feature::at(index)->id.data() : nullptr;
+}
+
+size_t rdmashim_fallbacks_taken_sized(rdmashim_device* device, rdmashim_fallback* taken, size_t size,
+                                      size_t capacity) {
+  std::array<rdmashim_fallback, Fallback::kCount> all{};
+  const std::size_t count = device != nullptr ? device->fallbacks_taken(all) : 0;
+  for (std::size_t i = 0; taken != nullptr && i < std::min(capacity, count); ++i)
+    write_sized_at(taken, size, i, all[i]);
+  return count;
 }

@@ -53,7 +53,8 @@ void CError::assign(const Error& error) {
            .field = keep(error.field, 128),
            .message = keep(error.message, 1024),
            .remedy = keep(error.remedy, 768),
-           .text = keep(description, 2048)};
+           .text = keep(description, 2048),
+           .serial = view_.serial + 1};
 }
 
 rdmashim_status set_last_error(const Error& error) {

@@ -98,14 +98,14 @@ rdmashim_status rdmashim_query_port_sized(rdmashim_device* device, uint8_t port,
   });
 }
 
-rdmashim_status rdmashim_query_gids(rdmashim_device* device, uint8_t port, rdmashim_gid* gids,
-                                    size_t capacity, size_t* count) {
+rdmashim_status rdmashim_query_gids_sized(rdmashim_device* device, uint8_t port, rdmashim_gid* gids,
+                                          size_t size, size_t capacity, size_t* count) {
   return entry(device, {RDMASHIM_NEED(count)}, [&]() -> Result<> {
     RDMASHIM_TRY(ports, current_ports(*device));
     const Port* found = find_port(ports, port);
     if (found == nullptr) return fail(no_such_port("port", port, ports.size()));
     for (std::size_t i = 0; gids != nullptr && i < std::min(capacity, found->gids.size()); ++i)
-      gids[i] = to_c(found->gids[i]);
+      write_sized_at(gids, size, i, to_c(found->gids[i]));
     *count = found->gids.size();
     return {};
   });

@@ -205,14 +205,13 @@ rdmashim_status rdmashim_reg_dmabuf_mr(rdmashim_device* device, ibv_pd* pd, uint
   });
 }
 
-rdmashim_status rdmashim_rereg_mr(rdmashim_device* device, ibv_mr** mr, int flags,
-                                  const rdmashim_region* region) {
-  return entry(device,
-               {{"mr", mr != nullptr ? *mr : nullptr},
-                RDMASHIM_NEED(region),
-                {"region->pd", region != nullptr ? region->pd : nullptr}},
-               // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): entry() has refused a null region.
-               [&] { return reregister(*device, mr, flags, *region); });
+rdmashim_status rdmashim_rereg_mr_sized(rdmashim_device* device, ibv_mr** mr, int flags,
+                                        const rdmashim_region* region, size_t size) {
+  return entry(device, {{"mr", mr != nullptr ? *mr : nullptr}, RDMASHIM_NEED(region)}, [&]() -> Result<> {
+    RDMASHIM_TRY(wanted, read_sized(region, size));
+    if (wanted.pd == nullptr) return fail(null_argument("region->pd"));
+    return reregister(*device, mr, flags, wanted);
+  });
 }
 
 rdmashim_status rdmashim_dereg_mr(rdmashim_device* device, ibv_mr* mr) {

@@ -8,8 +8,10 @@ matrix_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd file jq 
   ibverbs-providers ibverbs-utils)
 # The kernel's build tools come ready-made, and link against the last two.
 siw_packages=(make gcc-12 binutils libelf1 libssl3)
-lint_packages=(clang-format clang-tidy shellcheck jq)
-test_packages=(libgtest-dev libgmock-dev python3-jsonschema ibverbs-utils rdmacm-utils strace
+lint_packages=(clang-format clang-tidy shellcheck jq mypy python3-venv)
+# Debian 12 has no ruff, so ci/lint takes this release from PyPI.
+ruff_version=0.17.5
+test_packages=(libgtest-dev libgmock-dev python3 python3-jsonschema ibverbs-utils rdmacm-utils strace
   nlohmann-json3-dev prometheus prometheus-node-exporter ansible-core chromium curl
   perftest python3-pyverbs ibsim-utils opensm infiniband-diags valgrind procps git groff-base pahole libxml2-utils
   clang-14 libclang-rt-14-dev python3-yaml fonts-dejavu-core lcov libjson-xs-perl librapidcheck-dev pdsh)
@@ -26,6 +28,9 @@ missing_packages() {
   comm -23 <(printf '%s\n' "$@" | sort -u) \
     <(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null | sed -n 's/^installed //p' | sort -u)
 }
+
+# Makes the current folder a virtual environment that has bin/ruff.
+install_ruff() { /usr/bin/python3 -m venv . && quietly bin/pip install --only-binary :all: "ruff==$ruff_version"; }
 
 install_missing() {
   local missing service as_root=()

@@ -35,10 +35,16 @@ test_host_a_selftest_with_no_tests_fails() {
 
 test_host_lint_with_nothing_to_check_fails() {
   run "$ci/lint" "$checkout/README.md"
-  expect_outcome 1 'no C, C++ or shell file'
+  expect_outcome 1 'no C, C++, Python or shell file'
   copy_ci
   RDMASHIM_BUILD=$sandbox/build run ci/lint
   expect_outcome 1 'no translation unit'
+}
+
+test_host_lint_checks_python() {
+  echo 'def untyped(value): return value' >"$sandbox/bad.py"
+  run "$ci/lint" "$sandbox/bad.py"
+  expect_outcome 1 'findings from ruff, mypy'
 }
 
 test_host_reasons_are_not_provoked_by_nothing() {

@@ -59,26 +59,29 @@ RDMASHIM_API rdmashim_status rdmashim_check_report_sized(const char* path, const
                                                          const rdmashim_requirements* requirements,
                                                          size_t size, rdmashim_assessment** assessment);
 
-/* Checks an open device, under its policy. RDMASHIM_OK means that there is an answer, which may be no. The
- * library probes with no object, but for the trials of docs/known-faults.md, so what needs one, such as qp.rc
- * or max_inline_data, is RDMASHIM_COULD_NOT_TELL here; a saved report can settle it. The caller frees the
- * assessment. */
+/* Checks requirements against an open device, under its policy. Free *assessment with
+ * rdmashim_free_assessment(). RDMASHIM_OK means that the check ran; the result is its `outcome`. Bad syntax
+ * gives bad_requirement.
+ *
+ * The library creates no object to probe, except for the trials of docs/known-faults.md. So a requirement
+ * that needs one, such as qp.rc or max_inline_data, is RDMASHIM_COULD_NOT_TELL here; a saved report can
+ * settle it. */
 static inline rdmashim_status rdmashim_check_device(rdmashim_device* device,
                                                     const rdmashim_requirements* requirements,
                                                     rdmashim_assessment** assessment) {
   return rdmashim_check_device_sized(device, requirements, sizeof *requirements, assessment);
 }
 
-/* The same for a file from `rdmashim probe --format json`. It needs no device and no libibverbs, and reads no
- * environment variable. With a NULL `device_name`, any one of the report's devices may meet the requirements.
- */
+/* Checks requirements against a file from `rdmashim probe --format json`; otherwise like
+ * rdmashim_check_device(). It needs no device and no libibverbs, and reads no environment variable. With a
+ * NULL `device_name`, any one of the report's devices may meet the requirements. */
 static inline rdmashim_status rdmashim_check_report(const char* path, const char* device_name,
                                                     const rdmashim_requirements* requirements,
                                                     rdmashim_assessment** assessment) {
   return rdmashim_check_report_sized(path, device_name, requirements, sizeof *requirements, assessment);
 }
 
-/* Frees its lines and strings too. NULL is allowed. */
+/* Frees an assessment, with its lines and strings. NULL is allowed. */
 RDMASHIM_API void rdmashim_free_assessment(rdmashim_assessment* assessment);
 
 #ifdef __cplusplus

@@ -9,7 +9,8 @@
 extern "C" {
 #endif
 
-/* A selector: what a port and its GID must be. A field that is zero or NULL asks for nothing. */
+/* A port selector: the conditions that a port and its GID must meet. A zero or NULL field matches anything.
+ */
 typedef struct rdmashim_wish {
   uint8_t port;
   rdmashim_gid_type gid_type;
@@ -22,8 +23,8 @@ RDMASHIM_API rdmashim_status rdmashim_open_matching_sized(const char* name, cons
                                                           size_t wish_size, const rdmashim_options* options,
                                                           size_t size, rdmashim_device** device);
 
-/* Like rdmashim_open(), but takes only a device with a port and a GID that fit `wish`, and fails with
- * bad_port or no_address if there is none. The device keeps a copy of `wish` as its default for
+/* Opens the best device that has a port and a GID matching the selector `wish`, or fails with bad_port or
+ * no_address. Close it with rdmashim_close(). The device keeps a copy of the selector, as the default for
  * rdmashim_choose_port() and rdmashim_prepare_qp(). `name`, `wish` and `options` may be NULL. */
 static inline rdmashim_status rdmashim_open_matching(const char* name, const rdmashim_wish* wish,
                                                      const rdmashim_options* options,
@@ -31,6 +32,7 @@ static inline rdmashim_status rdmashim_open_matching(const char* name, const rdm
   return rdmashim_open_matching_sized(name, wish, sizeof *wish, options, sizeof *options, device);
 }
 
+/* A local port and the source GID to use on it. */
 typedef struct rdmashim_port {
   uint8_t number;
   uint16_t lid;
@@ -43,9 +45,10 @@ RDMASHIM_API rdmashim_status rdmashim_choose_port_sized(rdmashim_device* device,
                                                         size_t wish_size, rdmashim_port* port,
                                                         size_t port_size);
 
-/* Chooses the fastest active port that fits `wish`, and its most routable GID of this network namespace: RoCE
- * v2 before v1; then IPv4, global IPv6, and link-local addresses last. `wish` may be NULL. If it names no
- * port, or asks nothing of the GID, that part comes from the selector that the device was opened with. */
+/* Chooses the fastest active port that matches the selector `wish`, and its most routable GID in this network
+ * namespace: RoCE v2 before v1; then IPv4, global IPv6, and link-local addresses last. `wish` may be NULL. If
+ * it names no port, or sets no condition on the GID, that part comes from the selector that the device was
+ * opened with. If no port is usable, the error says why for each. */
 static inline rdmashim_status rdmashim_choose_port(rdmashim_device* device, const rdmashim_wish* wish,
                                                    rdmashim_port* port) {
   return rdmashim_choose_port_sized(device, wish, sizeof *wish, port, sizeof *port);
@@ -76,11 +79,28 @@ typedef struct rdmashim_connect_options {
   bool ece;         /* exchange enhanced connection options. Fallback: ece.skip */
 } rdmashim_connect_options;
 
-#define RDMASHIM_CONNECT_DEFAULTS                                                                            \
-  {                                                                                                          \
-    IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC, IBV_MTU_4096, 0, 16, 18, 7, \
-        RDMASHIM_RNR_RETRY_AUTO, 22, 0, 0, 3, false                                                          \
-  }
+/* clang-format off */
+#define RDMASHIM_PRIVATE_CONNECT_DEFAULTS {                                                \
+    .access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC, \
+    .max_mtu = IBV_MTU_4096,                                                               \
+    .pkey_index = 0,                                                                       \
+    .max_rd_atomic = 16,                                                                   \
+    .timeout = 18,                                                                         \
+    .retry_cnt = 7,                                                                        \
+    .rnr_retry = RDMASHIM_RNR_RETRY_AUTO,                                                  \
+    .min_rnr_timer = 22,                                                                   \
+    .sl = 0,                                                                               \
+    .traffic_class = 0,                                                                    \
+    .attempts = 3,                                                                         \
+    .ece = false}
+
+/* The initialiser for rdmashim_connect_options. Before C++20, designators are a compiler extension. */
+#if defined(__cplusplus) && __cplusplus < 202002L
+#define RDMASHIM_CONNECT_DEFAULTS {__extension__ rdmashim_connect_options RDMASHIM_PRIVATE_CONNECT_DEFAULTS}
+#else
+#define RDMASHIM_CONNECT_DEFAULTS RDMASHIM_PRIVATE_CONNECT_DEFAULTS
+#endif
+/* clang-format on */
 
 RDMASHIM_API rdmashim_status rdmashim_prepare_qp_sized2(rdmashim_device* device, struct ibv_qp* qp,
                                                         const rdmashim_port* port, size_t port_size,
@@ -96,8 +116,9 @@ RDMASHIM_API rdmashim_status rdmashim_connect_qp_sized(rdmashim_device* device, 
                                                        size_t remote_length,
                                                        const rdmashim_connect_options* options, size_t size);
 
-/* Takes a QP to INIT, where receives can be posted, and describes it. `options` may be NULL. A NULL `port`
- * is the one that rdmashim_choose_port() gives for a NULL wish. */
+/* Moves an RC or UC QP to INIT, where receive WRs can be posted, and writes the endpoint to send to the peer.
+ * `options` may be NULL. A NULL `port` means the default of rdmashim_choose_port(). Fails with wrong_qp_state
+ * unless the QP is in RESET or INIT, and with needs_rdmacm on iWARP. */
 static inline rdmashim_status rdmashim_prepare_qp(rdmashim_device* device, struct ibv_qp* qp,
                                                   const rdmashim_port* port,
                                                   const rdmashim_connect_options* options,
@@ -105,9 +126,12 @@ static inline rdmashim_status rdmashim_prepare_qp(rdmashim_device* device, struc
   return rdmashim_prepare_qp_sized2(device, qp, port, sizeof *port, options, sizeof *options, local);
 }
 
-/* Takes a prepared QP to RTS, with the MTU and the read depth that both ends support. `remote` is the peer's
- * description as it was received. The local GID is looked up again by its value. After a failure the QP keeps
- * its posted receives, and the call may be made again. iWARP devices connect only through librdmacm. */
+/* Moves a prepared QP through RTR to RTS, with the MTU and the RDMA READ depth that both ends support.
+ * `local` is from rdmashim_prepare_qp(), and `remote` is the peer's endpoint as it was received. The source
+ * GID's index is looked up again. `options` may be NULL.
+ *
+ * Fails with bad_endpoint or endpoint_mismatch for an unusable endpoint, and with needs_rdmacm on iWARP.
+ * After a failure the QP keeps its posted receive WRs, and the call may be repeated. */
 static inline rdmashim_status rdmashim_connect_qp(rdmashim_device* device, struct ibv_qp* qp,
                                                   const rdmashim_endpoint* local, const void* remote,
                                                   size_t remote_length,

@@ -10,18 +10,20 @@
 extern "C" {
 #endif
 
-/* An ibv_context, with the policy and the cached knowledge that go with it. */
+/* An open device: an ibv_context, with its fallback policy and cached probe results. */
 typedef struct rdmashim_device rdmashim_device;
 
+/* What a log callback receives. Later releases add fields only at the end. */
 typedef struct rdmashim_log_entry {
   const char* fallback;        /* the fallback that was taken, or "" for a call that failed */
-  const rdmashim_error* error; /* the failure, or the one that the fallback made up for */
+  const rdmashim_error* error; /* the failure, or the one that caused the fallback */
   const char* text;            /* ready to print, with no final newline */
 } rdmashim_log_entry;
 
-/* Told of each failed call, except a full or paced queue, and of the first use of each fallback. It runs in
- * the calling thread, with no lock held. The entry lasts until it returns. It should not throw: the call
- * would then fail with internal_error, or with out_of_resources for std::bad_alloc. */
+/* A log callback. It is called for each failed call, except a full or paced queue, and for the first use of
+ * each fallback. It runs in the calling thread, with no lock held. The entry is valid until it returns. It
+ * should not throw: the call would then fail with internal_error, or with out_of_resources for
+ * std::bad_alloc. */
 typedef void (*rdmashim_log_fn)(void* context, const rdmashim_log_entry* entry);
 
 /* Lists are names separated by commas or spaces; a misspelt one is an error. NULL is the empty list. */
@@ -37,8 +39,8 @@ typedef struct rdmashim_device_name {
   char name[64];
 } rdmashim_device_name;
 
-/* Writes up to `capacity` names of usable devices, and sets *count to how many there are. With none, the
- * error says why. */
+/* Lists the usable devices. Writes up to `capacity` names, and sets *count to the total. `names` may be NULL.
+ * If there is no device it fails, and the error says why. */
 RDMASHIM_API rdmashim_status rdmashim_list_devices(rdmashim_device_name* names, size_t capacity,
                                                    size_t* count);
 
@@ -59,15 +61,19 @@ static inline rdmashim_status rdmashim_open(const char* name, const rdmashim_opt
   return rdmashim_open_sized(name, options, sizeof *options, device);
 }
 
-/* Uses a context that the application or librdmacm opened. It is not changed, and must outlive the device. */
+/* Wraps a context that the application or librdmacm opened. The context is not modified, stays the caller's,
+ * and must outlive the device. Free the device with rdmashim_close(). `options` may be NULL. */
 static inline rdmashim_status rdmashim_adopt(struct ibv_context* context, const rdmashim_options* options,
                                              rdmashim_device** device) {
   return rdmashim_adopt_sized(context, options, sizeof *options, device);
 }
 
-/* Closes the context unless it was adopted. Destroy the device's objects first. NULL is allowed. */
+/* Frees a device, and closes its context unless that was adopted. Destroy the device's objects first. NULL is
+ * allowed. */
 RDMASHIM_API void rdmashim_close(rdmashim_device* device);
 
+/* Returns the device's ibv_context, for use with plain verbs, or NULL for a NULL device. Do not close it
+ * while the device is open. */
 RDMASHIM_API struct ibv_context* rdmashim_context(const rdmashim_device* device);
 
 typedef enum rdmashim_state {
@@ -90,27 +96,38 @@ typedef struct rdmashim_feature {
 RDMASHIM_API rdmashim_status rdmashim_get_feature_sized(rdmashim_device* device, const char* id,
                                                         rdmashim_feature* feature, size_t size);
 
-/* Asks about a feature of docs/features.md. The first question probes, on a private descriptor and with no
- * object created; conclusive answers are cached. It fails only for an id that does not exist. */
+/* Reports whether the device supports a feature of docs/features.md, such as "mr.odp". The first call probes,
+ * on a private descriptor, and creates no object except for the trials of docs/known-faults.md. Conclusive
+ * answers are cached. It fails only for an unknown id. */
 static inline rdmashim_status rdmashim_get_feature(rdmashim_device* device, const char* id,
                                                    rdmashim_feature* feature) {
   return rdmashim_get_feature_sized(device, id, feature, sizeof *feature);
 }
 
+/* Lists the feature ids of the running library: returns the one at `index` as a static string, or NULL past
+ * the last. The order may change between releases. It needs no device. */
+RDMASHIM_API const char* rdmashim_feature_id(size_t index);
+
+/* Returns the name of a state, such as "supported", as a static string; "" for an unknown value. */
 RDMASHIM_API const char* rdmashim_state_name(rdmashim_state state);
 
 typedef struct rdmashim_fallback {
   const char* id;  /* both strings last until the device is closed */
-  const char* why; /* the failure that it first made up for */
+  const char* why; /* the failure that first caused it */
   uint64_t count;
 } rdmashim_fallback;
 
-/* Writes up to `capacity` of the fallbacks taken so far, in order of first use, and returns how many there
- * are. */
-RDMASHIM_API size_t rdmashim_fallbacks_taken(rdmashim_device* device, rdmashim_fallback* taken,
-                                             size_t capacity);
+RDMASHIM_API size_t rdmashim_fallbacks_taken_sized(rdmashim_device* device, rdmashim_fallback* taken,
+                                                   size_t size, size_t capacity);
 
-/* The fields of ibv_device_attr_ex. */
+/* Lists the fallbacks that the device has taken, in order of first use. Writes up to `capacity` of them, and
+ * returns the total. `taken` may be NULL. */
+static inline size_t rdmashim_fallbacks_taken(rdmashim_device* device, rdmashim_fallback* taken,
+                                              size_t capacity) {
+  return rdmashim_fallbacks_taken_sized(device, taken, sizeof *taken, capacity);
+}
+
+/* One bit for each extended field of ibv_device_attr_ex. */
 enum rdmashim_device_attr {
   RDMASHIM_ATTR_ODP_CAPS = 1 << 0,
   RDMASHIM_ATTR_COMPLETION_TIMESTAMP_MASK = 1 << 1,
@@ -133,10 +150,11 @@ RDMASHIM_API rdmashim_status rdmashim_query_device_ex_sized(rdmashim_device* dev
                                                             struct ibv_device_attr_ex* attr, size_t size,
                                                             uint64_t* reported);
 
-/* `reported` may be NULL. Otherwise it gets a bit for each field that holds an answer, so that a zero can be
- * told from "not reported"; the first such call probes. The capabilities agree with the policy: features that
- * are treated as missing are cleared, and those that an allowed fallback supplies are set. Fallback:
- * query.legacy. */
+/* Queries the device's attributes, like ibv_query_device_ex(). The capabilities follow the policy: features
+ * that are treated as missing are cleared, and those that an allowed fallback supplies are set.
+ *
+ * `reported` may be NULL. Otherwise it gets an enum rdmashim_device_attr bit for each field that the stack
+ * filled in, which tells a real zero from no answer; the first such call probes. Fallback: query.legacy. */
 static inline rdmashim_status rdmashim_query_device_ex(rdmashim_device* device,
                                                        struct ibv_device_attr_ex* attr, uint64_t* reported) {
   return rdmashim_query_device_ex_sized(device, attr, sizeof *attr, reported);
@@ -145,7 +163,8 @@ static inline rdmashim_status rdmashim_query_device_ex(rdmashim_device* device,
 RDMASHIM_API rdmashim_status rdmashim_query_port_sized(rdmashim_device* device, uint8_t port,
                                                        struct ibv_port_attr* attr, size_t size);
 
-/* Fields that the running library lacks are zero. Fallback: query.legacy. */
+/* Queries a port's attributes, like ibv_query_port(). Fields that the running libibverbs lacks are zero.
+ * Fails with bad_port if there is no such port. Fallback: query.legacy. */
 static inline rdmashim_status rdmashim_query_port(rdmashim_device* device, uint8_t port,
                                                   struct ibv_port_attr* attr) {
   return rdmashim_query_port_sized(device, port, attr, sizeof *attr);
@@ -166,12 +185,19 @@ typedef struct rdmashim_gid {
   char netdev[16];
 } rdmashim_gid;
 
-/* Writes up to `capacity` of the port's filled GID slots, and sets *count to how many there are. GIDs of
- * other network namespaces are left out. Fallback: query.legacy. */
-RDMASHIM_API rdmashim_status rdmashim_query_gids(rdmashim_device* device, uint8_t port, rdmashim_gid* gids,
-                                                 size_t capacity, size_t* count);
+RDMASHIM_API rdmashim_status rdmashim_query_gids_sized(rdmashim_device* device, uint8_t port,
+                                                       rdmashim_gid* gids, size_t size, size_t capacity,
+                                                       size_t* count);
 
-/* The key is in host byte order. */
+/* Lists the valid entries of a port's GID table, without those of other network namespaces. Writes up to
+ * `capacity` of them, and sets *count to the total. `gids` may be NULL. Fails with bad_port if there is no
+ * such port. Fallback: query.legacy. */
+static inline rdmashim_status rdmashim_query_gids(rdmashim_device* device, uint8_t port, rdmashim_gid* gids,
+                                                  size_t capacity, size_t* count) {
+  return rdmashim_query_gids_sized(device, port, gids, sizeof *gids, capacity, count);
+}
+
+/* Reads one entry of a port's P_Key table, like ibv_query_pkey(), but in host byte order. */
 RDMASHIM_API rdmashim_status rdmashim_query_pkey(rdmashim_device* device, uint8_t port, int index,
                                                  uint16_t* pkey);
 

@@ -1,10 +1,11 @@
-/* The one error model of rdmashim. Include <rdmashim/rdmashim.h> rather than this file. */
+/* Status codes and detailed errors. Include <rdmashim/rdmashim.h> rather than this file. */
 #ifndef RDMASHIM_ERROR_H
 #define RDMASHIM_ERROR_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -49,7 +50,7 @@ typedef enum rdmashim_domain {
 /* No string is ever NULL; one that does not apply is empty. Later releases add fields only at the end. */
 typedef struct rdmashim_error {
   size_t size;            /* of this structure in the running library */
-  const char* reason;     /* a stable id; docs/reasons.md lists them */
+  const char* reason;     /* a stable id: one of RDMASHIM_REASON_* */
   rdmashim_status status; /* the class to branch on */
   rdmashim_layer layer;   /* where the cause lies */
   uint32_t refused_by;    /* every rdmashim_layer that was seen to refuse */
@@ -66,15 +67,23 @@ typedef struct rdmashim_error {
   const char* message;
   const char* remedy;
   const char* text; /* all of the above, ready to print, with no final newline */
+  uint64_t serial;  /* in rdmashim_last_error(), changes whenever the thread's error is replaced */
 } rdmashim_error;
 
-/* The error of this thread's last failed call. Never NULL. It stays valid until the thread's next failed
- * call; successful calls leave it alone. Before any failure, its status is RDMASHIM_OK. */
+/* Returns the error of this thread's last failed call; never NULL. The library owns it, and it stays valid
+ * until the thread's next failed call. Before any failure, its status is RDMASHIM_OK. */
 RDMASHIM_API const rdmashim_error* rdmashim_last_error(void);
 
-/* "unsupported", "provider" and so on, as in reports. Static strings; "" for a value that is not listed. */
+/* Returns the name of a status, such as "unsupported", as a static string; "" for an unknown value. */
 RDMASHIM_API const char* rdmashim_status_name(rdmashim_status status);
+
+/* Returns the name of one layer, such as "provider", as a static string; "" for an unknown value. */
 RDMASHIM_API const char* rdmashim_layer_name(rdmashim_layer layer);
+
+/* Returns whether the error has this reason, such as RDMASHIM_REASON_QUEUE_FULL. */
+static inline bool rdmashim_error_is(const rdmashim_error* error, const char* reason) {
+  return strcmp(error->reason, reason) == 0;
+}
 
 #ifdef __cplusplus
 }

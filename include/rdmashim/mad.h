@@ -15,12 +15,13 @@ extern "C" {
 /* An open port, with the agents that have been registered on it. */
 typedef struct rdmashim_mad_port rdmashim_mad_port;
 
-/* Opens the best port that fits: InfiniBand before Ethernet, active before merely linked, and one that can do
- * subnet management before one that cannot. NULL is any device, and 0 any port. A port that is down is opened
- * only by its number; it can still be asked about itself. Nothing is sent, and no issm node is opened. */
+/* Opens a port for sending MADs. Close it with rdmashim_mad_close(). A NULL `device` matches any device, and
+ * a `number` of 0 any port. It prefers InfiniBand to Ethernet, an active port to one that only has a link,
+ * and one that can do subnet management. A port that is down is opened only by its number, and can still be
+ * queried about itself. Nothing is sent, and no issm node is opened. */
 RDMASHIM_API rdmashim_status rdmashim_mad_open(const char* device, uint8_t number, rdmashim_mad_port** port);
 
-/* NULL is allowed. */
+/* Closes a port and unregisters its agents. NULL is allowed. */
 RDMASHIM_API void rdmashim_mad_close(rdmashim_mad_port* port);
 
 typedef struct rdmashim_mad_port_info {
@@ -37,7 +38,7 @@ typedef struct rdmashim_mad_port_info {
 RDMASHIM_API rdmashim_status rdmashim_mad_query_port_sized(rdmashim_mad_port* port,
                                                            rdmashim_mad_port_info* info, size_t size);
 
-/* The port as it is now. */
+/* Queries the port's current state and LIDs. It sends no MAD. */
 static inline rdmashim_status rdmashim_mad_query_port(rdmashim_mad_port* port, rdmashim_mad_port_info* info) {
   return rdmashim_mad_query_port_sized(port, info, sizeof *info);
 }
@@ -104,29 +105,30 @@ RDMASHIM_API rdmashim_status rdmashim_mad_call_sized(rdmashim_mad_port* port,
 RDMASHIM_API rdmashim_status rdmashim_mad_send_sized(rdmashim_mad_port* port,
                                                      const rdmashim_mad_request* request, size_t size);
 
-/* Sends a request and waits for its reply, which the caller must free. It asks again while the agent is busy,
- * follows up to four redirections, and returns by the deadline, signals or not. Calls on one port take turns;
- * the deadline starts with the turn.
+/* Sends a request MAD and waits for its reply. Free that with rdmashim_mad_free_reply(). It retries while the
+ * agent is busy, follows up to four redirections, and returns by the deadline even if signals arrive. Calls
+ * on one port are serialised, and the time-out starts when the call gets the port.
  *
- * RDMASHIM_OK always means a whole reply to this request, with a good status. A refusal has the domain
- * RDMASHIM_DOMAIN_MAD_STATUS. Silence is mad_no_answer, port_down or no_subnet_manager, with the domain
- * RDMASHIM_DOMAIN_UMAD_STATUS if the kernel reported it. A Send that gets no reply is mad_sent_no_reply. */
+ * RDMASHIM_OK always means a complete reply to this request, with a good status. A refusal has the domain
+ * RDMASHIM_DOMAIN_MAD_STATUS. No reply gives mad_no_answer, port_down or no_subnet_manager, with the domain
+ * RDMASHIM_DOMAIN_UMAD_STATUS if the kernel reported it. A Send that gets no reply gives mad_sent_no_reply.
+ */
 static inline rdmashim_status rdmashim_mad_call(rdmashim_mad_port* port, const rdmashim_mad_request* request,
                                                 rdmashim_mad_reply** reply) {
   return rdmashim_mad_call_sized(port, request, sizeof *request, reply);
 }
 
-/* Sends once, and waits for nothing. RDMASHIM_OK means only that the kernel took the packet. */
+/* Sends a MAD once, and does not wait for a reply. RDMASHIM_OK means only that the kernel took the packet. */
 static inline rdmashim_status rdmashim_mad_send(rdmashim_mad_port* port,
                                                 const rdmashim_mad_request* request) {
   return rdmashim_mad_send_sized(port, request, sizeof *request);
 }
 
-/* A reply may outlive its port. NULL is allowed. */
+/* Frees a reply, which may outlive its port. NULL is allowed. */
 RDMASHIM_API void rdmashim_mad_free_reply(rdmashim_mad_reply* reply);
 
-/* For a program that receives MADs itself: the error that the two statuses of a packet amount to, if any.
- * `umad_status` comes first, since after a time-out the packet is the request, whose own status is 0. */
+/* Explains the statuses of a MAD that the program received itself. Returns RDMASHIM_OK if both are good.
+ * `umad_status` takes precedence, since after a time-out the packet is the request, whose own status is 0. */
 RDMASHIM_API rdmashim_status rdmashim_mad_check_status(int umad_status, uint8_t mgmt_class,
                                                        uint16_t mad_status);
 

@@ -5,9 +5,10 @@
 #include <rdmashim/objects.hpp>
 
 namespace rdmashim {
-inline namespace v1 {
+inline namespace v2 {
 
-// The bytes of a reply's attribute. The arrow leads to the rest.
+// A move-only owner of a reply, which may outlive its port. As a range it is the attribute's bytes;
+// operator-> gives the other fields.
 class MadReply {
  public:
   explicit MadReply(rdmashim_mad_reply* reply) : reply_(reply, rdmashim_mad_free_reply) {}
@@ -18,7 +19,7 @@ class MadReply {
   const std::uint8_t* end() const { return data() + size(); }
   const rdmashim_mad_reply* operator->() const { return reply_.get(); }
 
-  // A big-endian field of 1 to 8 bytes; nothing, when the data does not hold all of it.
+  // Reads a big-endian field of 1 to 8 bytes. Returns nullopt if the data does not hold all of it.
   std::optional<std::uint64_t> number(std::size_t offset, std::size_t bytes) const {
     if (bytes == 0 || bytes > 8 || offset > size() || bytes > size() - offset) return std::nullopt;
     std::uint64_t value = 0;
@@ -30,22 +31,28 @@ class MadReply {
   std::unique_ptr<rdmashim_mad_reply, void (*)(rdmashim_mad_reply*)> reply_;
 };
 
+// A move-only owner of a port that is open for MADs.
 class MadPort {
  public:
+  // Opens the best port that matches; see rdmashim_mad_open().
   static Expected<MadPort> open(const char* device = nullptr, std::uint8_t number = 0) {
     rdmashim_mad_port* port = nullptr;
     return {rdmashim_mad_open(device, number, &port), [&] { return MadPort(port); }};
   }
 
+  // Returns the handle for the C calls. It still belongs to this object.
   rdmashim_mad_port* get() const { return port_.get(); }
 
+  // Queries the port's current state and LIDs.
   Expected<rdmashim_mad_port_info> query() const {
     return detail::ask<rdmashim_mad_port_info>(rdmashim_mad_query_port, get());
   }
+  // Sends a request and waits for its reply. For the errors, see rdmashim_mad_call().
   Expected<MadReply> call(const rdmashim_mad_request& request) const {
     rdmashim_mad_reply* reply = nullptr;
     return {rdmashim_mad_call(get(), &request, &reply), [&] { return MadReply(reply); }};
   }
+  // Sends a MAD once, and does not wait for a reply.
   Expected<> send(const rdmashim_mad_request& request) const {
     return Expected<>(rdmashim_mad_send(get(), &request));
   }
@@ -56,5 +63,10 @@ class MadPort {
   std::unique_ptr<rdmashim_mad_port, void (*)(rdmashim_mad_port*)> port_;
 };
 
-}  // namespace v1
+// Explains the statuses of a MAD that the program received itself; see rdmashim_mad_check_status().
+inline Expected<> check_mad_status(int umad_status, std::uint8_t mgmt_class, std::uint16_t mad_status) {
+  return Expected<>(rdmashim_mad_check_status(umad_status, mgmt_class, mad_status));
+}
+
+}  // namespace v2
 }  // namespace rdmashim

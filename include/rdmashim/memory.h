@@ -8,23 +8,33 @@
 extern "C" {
 #endif
 
+/* Allocates a protection domain (PD), like ibv_alloc_pd(). Free it with rdmashim_dealloc_pd(). */
 RDMASHIM_API rdmashim_status rdmashim_alloc_pd(rdmashim_device* device, struct ibv_pd** pd);
+
+/* Frees a PD. Fails with object_in_use while an MR, MW, QP, SRQ or AH belongs to it. */
 RDMASHIM_API rdmashim_status rdmashim_dealloc_pd(rdmashim_device* device, struct ibv_pd* pd);
 
-/* Fallbacks: relaxed_ordering.drop, odp.pin. */
+/* Registers a memory region (MR), like ibv_reg_mr(). `access` is enum ibv_access_flags. Free the MR with
+ * rdmashim_dereg_mr(); the memory stays the caller's. The error names the cause, such as memlock or an
+ * unmapped page. Fallbacks: relaxed_ordering.drop, odp.pin. */
 RDMASHIM_API rdmashim_status rdmashim_reg_mr(rdmashim_device* device, struct ibv_pd* pd, void* address,
                                              size_t length, unsigned access, struct ibv_mr** mr);
 
-/* The same, and registration.legacy. It fails on a driver that would accept the iova and ignore it. */
+/* Registers an MR that WRs address from `iova`, like ibv_reg_mr_iova(). Free it with rdmashim_dereg_mr().
+ * Fails on a driver that would accept the iova and ignore it. Fallbacks: those of rdmashim_reg_mr(), and
+ * registration.legacy. */
 RDMASHIM_API rdmashim_status rdmashim_reg_mr_iova(rdmashim_device* device, struct ibv_pd* pd, void* address,
                                                   size_t length, uint64_t iova, unsigned access,
                                                   struct ibv_mr** mr);
 
-/* Nothing can stand in for a dma-buf. Fallback: relaxed_ordering.drop. */
+/* Registers part of a dma-buf, like ibv_reg_dmabuf_mr(). Free the MR with rdmashim_dereg_mr(); `fd` stays the
+ * caller's. Fails with RDMASHIM_ERR_UNSUPPORTED where the stack has no dma-buf support, which cannot be
+ * emulated. Fallback: relaxed_ordering.drop. */
 RDMASHIM_API rdmashim_status rdmashim_reg_dmabuf_mr(rdmashim_device* device, struct ibv_pd* pd,
                                                     uint64_t offset, size_t length, uint64_t iova, int fd,
                                                     unsigned access, struct ibv_mr** mr);
 
+/* The attributes of an MR, for rdmashim_rereg_mr(). */
 typedef struct rdmashim_region {
   struct ibv_pd* pd;
   void* address;
@@ -34,35 +44,45 @@ typedef struct rdmashim_region {
   bool has_iova;
 } rdmashim_region;
 
-/* Changes *mr as `flags` (enum ibv_rereg_mr_flags) say. `region` describes the whole region as it is to be,
- * the parts that stay included, because rereg.replace registers it anew: then *mr is another object, with new
- * keys. After a failure the old region is still good, unless the reason is "region_lost". */
-RDMASHIM_API rdmashim_status rdmashim_rereg_mr(rdmashim_device* device, struct ibv_mr** mr, int flags,
-                                               const rdmashim_region* region);
+RDMASHIM_API rdmashim_status rdmashim_rereg_mr_sized(rdmashim_device* device, struct ibv_mr** mr, int flags,
+                                                     const rdmashim_region* region, size_t size);
 
+/* Changes an MR, like ibv_rereg_mr(). `flags` is enum ibv_rereg_mr_flags. `region` must give every attribute,
+ * including those that do not change, because the fallback rereg.replace registers a new MR and frees the old
+ * one. Then *mr changes, and so do its keys. After a failure the old MR is still valid, unless the reason is
+ * region_lost. */
+static inline rdmashim_status rdmashim_rereg_mr(rdmashim_device* device, struct ibv_mr** mr, int flags,
+                                                const rdmashim_region* region) {
+  return rdmashim_rereg_mr_sized(device, mr, flags, region, sizeof *region);
+}
+
+/* Deregisters an MR. Fails with object_in_use while an MW is bound to it. */
 RDMASHIM_API rdmashim_status rdmashim_dereg_mr(rdmashim_device* device, struct ibv_mr* mr);
 
-/* `advice` is an enum ibv_advise_mr_advice. Fallback: advise.drop. */
+/* Prefetches ranges of on-demand MRs, like ibv_advise_mr(). `advice` is an enum ibv_advise_mr_advice.
+ * Fallback: advise.drop. */
 RDMASHIM_API rdmashim_status rdmashim_advise_mr(rdmashim_device* device, struct ibv_pd* pd, int advice,
                                                 uint32_t flags, struct ibv_sge* ranges, uint32_t count);
 
-/* Regions that together cover one range, in order of address. No SGE and no remote access may cross from one
- * to the next. Owned by the shim; the fields are for reading. */
+/* MRs that together cover one range, in order of address. No SGE and no remote access may cross from one to
+ * the next. The library allocates the structure, and its fields are read-only. */
 typedef struct rdmashim_chunks {
   size_t count;
   struct ibv_mr** mrs;
 } rdmashim_chunks;
 
-/* Registers all of the range or none of it. A chunk is at most `chunk_size` bytes, rounded down to whole
- * pages; with 0, as large as the device lets one region be. It does not get round memlock. */
+/* Registers a range as several MRs, for a range that is too large for one. Free them with
+ * rdmashim_dereg_chunks(). Each is at most `chunk_size` bytes, rounded down to whole pages; 0 means the
+ * device's largest MR. After a failure none is left registered. The memlock limit applies to the total. */
 RDMASHIM_API rdmashim_status rdmashim_reg_chunks(rdmashim_device* device, struct ibv_pd* pd, void* address,
                                                  size_t length, unsigned access, size_t chunk_size,
                                                  rdmashim_chunks** chunks);
 
-/* The chunk that holds `address`, or NULL. */
+/* Returns the MR that contains `address`, or NULL. It still belongs to `chunks`. */
 RDMASHIM_API struct ibv_mr* rdmashim_find_chunk(const rdmashim_chunks* chunks, const void* address);
 
-/* After a failure, `chunks` holds those that are still registered, and the call may be made again. */
+/* Deregisters all the MRs, and frees `chunks`. After a failure, `chunks` holds those that are still
+ * registered, and the call may be repeated. */
 RDMASHIM_API rdmashim_status rdmashim_dereg_chunks(rdmashim_device* device, rdmashim_chunks* chunks);
 
 typedef struct rdmashim_registrable {
@@ -70,21 +90,32 @@ typedef struct rdmashim_registrable {
   const char* bound_by; /* "memlock", "memory_cgroup", "physical_memory" or "translation_table" */
 } rdmashim_registrable;
 
-/* Computed from the limits, never found by trial. Other users of memory and of the adapter can make it less.
- */
-RDMASHIM_API rdmashim_status rdmashim_get_registrable(rdmashim_device* device,
-                                                      rdmashim_registrable* registrable);
+RDMASHIM_API rdmashim_status rdmashim_get_registrable_sized(rdmashim_device* device,
+                                                            rdmashim_registrable* registrable, size_t size);
 
-/* Makes fork() safe for this process's registered memory. Where the kernel copies pinned pages itself,
- * nothing is done, and registration stays as fast as before. Call it before any registration. `needed` may be
- * NULL. */
+/* Computes how many more bytes this process can register, and which limit decides that. It registers nothing.
+ * Other users of memory and of the adapter can make the real figure lower. */
+static inline rdmashim_status rdmashim_get_registrable(rdmashim_device* device,
+                                                       rdmashim_registrable* registrable) {
+  return rdmashim_get_registrable_sized(device, registrable, sizeof *registrable);
+}
+
+/* Makes fork() safe for registered memory, like ibv_fork_init(). Call it before any registration. Where the
+ * kernel copies pinned pages on fork, it does nothing, so registration is not slowed, and sets *needed to
+ * false. `needed` may be NULL. */
 RDMASHIM_API rdmashim_status rdmashim_protect_fork(bool* needed);
 
+/* Allocates a memory window (MW), like ibv_alloc_mw(). Free it with rdmashim_dealloc_mw(). Fails with
+ * RDMASHIM_ERR_UNSUPPORTED on a device without MWs. */
 RDMASHIM_API rdmashim_status rdmashim_alloc_mw(rdmashim_device* device, struct ibv_pd* pd,
                                                enum ibv_mw_type type, struct ibv_mw** mw);
-/* For a window of type 1. Type 2 is bound by a work request. */
+
+/* Posts a WR that binds a type 1 MW to an MR, like ibv_bind_mw(). For type 2, use rdmashim_wr_bind_mw() or
+ * IBV_WR_BIND_MW. */
 RDMASHIM_API rdmashim_status rdmashim_bind_mw(rdmashim_device* device, struct ibv_qp* qp, struct ibv_mw* mw,
                                               struct ibv_mw_bind* bind);
+
+/* Unbinds and frees an MW. */
 RDMASHIM_API rdmashim_status rdmashim_dealloc_mw(rdmashim_device* device, struct ibv_mw* mw);
 
 #ifdef __cplusplus

@@ -1,277 +1,542 @@
-// The owners of the C++ interface. Include <rdmashim/rdmashim.hpp> rather than this file.
+// The device and the owners of its objects. Include <rdmashim/rdmashim.hpp> rather than this file.
+//
+// Each member makes the C call of a similar name, whose comment gives its errors and fallbacks.
 #pragma once
 
 #include <rdmashim/data_path.hpp>
+#include <rdmashim/owner.hpp>
 
 namespace rdmashim {
-inline namespace v1 {
+inline namespace v2 {
 
-using DeviceHandle = std::shared_ptr<rdmashim_device>;
-
-// A move-only owner of one of the provider's objects. It keeps the device open. As with the verbs, an object
-// must be destroyed before those that it refers to, which is the order of local variables.
-template <class Object, rdmashim_status (*kDestroy)(rdmashim_device*, Object*)>
-class Owner {
- public:
-  Owner() = default;
-  Owner(DeviceHandle device, Object* object) : device_(std::move(device)), object_(object) {}
-  Owner(Owner&& other) noexcept : device_(std::move(other.device_)), object_(other.release()) {}
-  Owner& operator=(Owner&& other) noexcept {
-    Owner taken(std::move(other));
-    std::swap(device_, taken.device_);
-    std::swap(object_, taken.object_);
-    return *this;
-  }
-  ~Owner() {
-    if (object_ != nullptr) kDestroy(device(), object_);
-  }
-
-  Object* get() const { return object_; }
-  Object* operator->() const { return object_; }
-  explicit operator bool() const { return object_ != nullptr; }
-  Object* release() { return std::exchange(object_, nullptr); }
-
-  // Destroys it now, and says why if that fails. The destructor can only log.
-  Expected<> destroy() {
-    Expected<> destroyed(object_ != nullptr ? kDestroy(device(), object_) : RDMASHIM_OK);
-    if (destroyed) object_ = nullptr;
-    return destroyed;
-  }
-
- protected:
-  rdmashim_device* device() const { return device_.get(); }
-
-  DeviceHandle device_;
-  Object* object_ = nullptr;
-};
-
-namespace detail {
-
-// Makes a C call whose last argument is the new object.
-template <class Made, class Call, class... Args>
-Expected<Made> make(const DeviceHandle& device, Call call, Args... args) {
-  decltype(std::declval<Made>().get()) object = nullptr;
-  return {call(device.get(), args..., &object), [&] { return Made(device, object); }};
-}
-
-// Makes a C call whose last argument is its answer.
-template <class Value, class Call, class... Args>
-Expected<Value> ask(Call call, Args... args) {
-  Value value{};
-  return {call(args..., &value), [&] { return value; }};
-}
-
-// The same for a wait, which can come back empty.
-template <class Value, class Call, class... Args>
-Expected<std::optional<Value>> wait(Call call, Args... args) {
-  Value value{};
-  const rdmashim_status status = call(args..., &value);
-  return {status, [&] { return status == RDMASHIM_OK ? std::optional<Value>(value) : std::nullopt; }};
-}
-
-}  // namespace detail
-
+// An address handle. It keeps its PD alive.
 using Ah = Owner<ibv_ah, rdmashim_destroy_ah>;
+// A memory window. It keeps its PD alive.
 using Mw = Owner<ibv_mw, rdmashim_dealloc_mw>;
 
+// A memory region. It keeps its PD alive. If an MW is still bound to it when its owner goes, it stays
+// registered until the PD is freed.
 class Mr : public Owner<ibv_mr, rdmashim_dereg_mr> {
  public:
   using Owner::Owner;
 
-  // For a region whose iova is its address.
+  // Returns an SGE for part of the MR. The MR's iova must be its address.
   ibv_sge sge(const void* address, std::uint32_t length) const {
     return {reinterpret_cast<std::uintptr_t>(address), length, object_->lkey};
   }
+  // Returns what a peer needs to access `address`. The MR's iova must be its address.
   Remote remote(const void* address) const {
     return {reinterpret_cast<std::uintptr_t>(address), object_->rkey};
   }
 
+  // Changes the MR; see rdmashim_rereg_mr(). get() and the keys may change.
   Expected<> rereg(int flags, const rdmashim_region& region) {
-    return Expected<>(rdmashim_rereg_mr(device(), &object_, flags, &region));
+    if (lifetime_) lifetime_->disown();
+    const rdmashim_status status = rdmashim_rereg_mr(device(), &object_, flags, &region);
+    if (object_ != nullptr) lifetime_->own(object_);
+    if (status == RDMASHIM_OK) lifetime_->set_parents({object_->pd});
+    return Expected<>(status);
   }
 };
 
+// The MRs that cover one large range, in order of address. They keep their PD alive.
 class Chunks : public Owner<rdmashim_chunks, rdmashim_dereg_chunks> {
  public:
   using Owner::Owner;
 
   ibv_mr* const* begin() const { return object_->mrs; }
   ibv_mr* const* end() const { return object_->mrs + object_->count; }
+  // Returns the MR that contains `address`, or null.
   ibv_mr* find(const void* address) const { return rdmashim_find_chunk(object_, address); }
 };
 
+// A completion channel.
 class Channel : public Owner<ibv_comp_channel, rdmashim_destroy_comp_channel> {
  public:
   using Owner::Owner;
 
-  // The CQ that has an event, already acknowledged; or nothing when the time ran out. -1 waits for ever.
+  // Waits for a completion event, acknowledges it, and returns its CQ; or nullopt after `timeout_ms`. -1
+  // waits for ever.
   Expected<std::optional<ibv_cq*>> wait(int timeout_ms = -1) const {
-    auto event = detail::wait<ibv_cq*>(rdmashim_get_cq_event, device(), object_, timeout_ms);
+    auto event = wait_without_ack(timeout_ms);
     if (event && *event) rdmashim_ack_cq_events(**event, 1);
     return event;
   }
+  // Waits like wait(), but leaves the event for PlainCq::ack_events(), which can acknowledge many at once.
+  Expected<std::optional<ibv_cq*>> wait_without_ack(int timeout_ms = -1) const {
+    ibv_cq* cq = nullptr;
+    const rdmashim_status status = rdmashim_get_cq_event(device(), object_, timeout_ms, &cq);
+    return {status, [&] { return status == RDMASHIM_OK ? std::optional(cq) : std::nullopt; }};
+  }
 };
 
-class Cq : public Owner<ibv_cq, rdmashim_destroy_cq> {
+// A CQ with classic polling only, as from ibv_create_cq(). It keeps its channel alive.
+class PlainCq : public Owner<ibv_cq, rdmashim_destroy_cq> {
  public:
-  Cq() = default;
-  Cq(DeviceHandle device, ibv_cq* cq, rdmashim_poller poller)
-      : Owner(std::move(device), cq), poller_(poller) {}
+  using Owner::Owner;
 
-  // Calls `visit` with each of up to `most` Completions, and gives their number.
-  template <class Visit>
-  Expected<std::size_t> poll(std::size_t most, Visit&& visit) const {
-    return rdmashim::poll(poller_, most, visit);
-  }
+  // Polls up to `capacity` CQEs, and returns their number. Device::check() explains one that failed.
   Expected<int> poll(ibv_wc* completions, int capacity) const {
     return detail::ask<int>(rdmashim_poll_cq, device(), object_, capacity, completions);
   }
 
+  // Requests one event on the CQ's channel, for the next CQE or the next solicited one.
   Expected<> arm(bool solicited_only = false) const {
     return Expected<>(rdmashim_req_notify_cq(device(), object_, solicited_only));
   }
+  // Acknowledges events from Channel::wait_without_ack(). Destroying the CQ blocks until all are.
+  void ack_events(unsigned count) const { rdmashim_ack_cq_events(object_, count); }
+  // Resizes the CQ. get()->cqe is the size granted.
   Expected<> resize(int entries) { return Expected<>(rdmashim_resize_cq(device(), object_, entries)); }
+  // Sets event moderation: one event for `count` CQEs, or after `period_us`.
   Expected<> moderate(std::uint16_t count, std::uint16_t period_us) {
     return Expected<>(rdmashim_moderate_cq(device(), object_, count, period_us));
   }
+};
+
+// A CQ that also has extended polling, native or emulated.
+class Cq : public PlainCq {
+ public:
+  Cq() = default;
+  Cq(detail::DeviceRef device, ibv_cq* cq, rdmashim_poller poller, Parents parents = {})
+      : PlainCq(std::move(device), cq, parents), poller_(poller) {}
+
+  // Polls up to `most` CQEs, calls visit(Completion) for each, and returns their number. `visit` must not
+  // poll this CQ.
+  template <class Visit>
+  Expected<std::size_t> poll(std::size_t most, Visit&& visit) const {
+    return rdmashim::poll(poller_, most, visit);
+  }
+  using PlainCq::poll;
+
+  // Returns the handle for the C calls.
   rdmashim_poller poller() const { return poller_; }
 
  private:
   rdmashim_poller poller_{};
 };
 
+// A shared receive queue. It keeps its PD alive.
 class Srq : public Owner<ibv_srq, rdmashim_destroy_srq> {
  public:
   using Owner::Owner;
 
+  // Posts a list of receive WRs, like rdmashim_post_srq_recv(). A full SRQ is RDMASHIM_ERR_RETRY.
   Expected<> post_recv(ibv_recv_wr* chain, ibv_recv_wr** bad) const {
     const int code = ibv_post_srq_recv(object_, chain, bad);
     if (code == 0) return {};
-    return Expected<>(
-        rdmashim_as_failure(rdmashim_recv_failed(device(), nullptr, object_, chain, *bad, code)));
+    return Expected<>(rdmashim_private_as_failure(
+        rdmashim_private_recv_failed(device(), nullptr, object_, chain, *bad, code)));
   }
+  // Posts one receive WR with one SGE.
   Expected<> receive(std::uint64_t id, ibv_sge buffer) const {
     ibv_recv_wr request{id, nullptr, &buffer, 1};
     ibv_recv_wr* bad = nullptr;
     return post_recv(&request, &bad);
   }
+  // Resizes the SRQ or arms its limit event. `mask` is enum ibv_srq_attr_mask.
   Expected<> modify(ibv_srq_attr attr, int mask) {
     return Expected<>(rdmashim_modify_srq(device(), object_, &attr, mask));
   }
+  // Queries the SRQ's size and limit.
   Expected<ibv_srq_attr> query() const {
     return detail::ask<ibv_srq_attr>(rdmashim_query_srq, device(), object_);
   }
 };
 
+// A queue pair. It keeps its PD, CQs and SRQ alive.
 class Qp : public Owner<ibv_qp, rdmashim_destroy_qp> {
  public:
   Qp() = default;
-  Qp(DeviceHandle device, ibv_qp* qp, rdmashim_sq sq, const ibv_qp_cap& granted)
-      : Owner(std::move(device), qp), sq_(sq), granted_(granted) {}
+  Qp(detail::DeviceRef device, ibv_qp* qp, rdmashim_sq sq, const ibv_qp_cap& granted, Parents parents = {})
+      : Owner(std::move(device), qp, parents), sq_(sq), granted_(granted) {}
 
+  // Returns the capacities that the QP was created with, which may differ from those requested.
   const ibv_qp_cap& granted() const { return granted_; }
+  // Returns the SQ's handle for the C calls.
   const rdmashim_sq& sq() const { return sq_; }
 
+  // Starts a batch of send WRs. The QP must have been created with send_ops_flags.
   Batch batch() const { return Batch(sq_); }
+  // Posts a list of send WRs, like rdmashim_post_send(). A full SQ is RDMASHIM_ERR_RETRY.
   Expected<> post_send(ibv_send_wr* chain, ibv_send_wr** bad) const {
-    return Expected<>(rdmashim_send_outcome(&sq_, chain, bad, ibv_post_send(sq_.private_post, chain, bad)));
+    return Expected<>(
+        rdmashim_private_send_status(&sq_, chain, bad, ibv_post_send(sq_.private_post, chain, bad)));
   }
+  // Posts a list of receive WRs, like rdmashim_post_recv(). A full RQ is RDMASHIM_ERR_RETRY.
   Expected<> post_recv(ibv_recv_wr* chain, ibv_recv_wr** bad) const {
     const int code = ibv_post_recv(object_, chain, bad);
     if (code == 0) return {};
-    return Expected<>(
-        rdmashim_as_failure(rdmashim_recv_failed(device(), object_, nullptr, chain, *bad, code)));
+    return Expected<>(rdmashim_private_as_failure(
+        rdmashim_private_recv_failed(device(), object_, nullptr, chain, *bad, code)));
   }
+  // Posts one receive WR with one SGE.
   Expected<> receive(std::uint64_t id, ibv_sge buffer) const {
     ibv_recv_wr request{id, nullptr, &buffer, 1};
     ibv_recv_wr* bad = nullptr;
     return post_recv(&request, &bad);
   }
 
+  // Changes the QP's attributes or state. `mask` is enum ibv_qp_attr_mask.
   Expected<> modify(const ibv_qp_attr& attr, int mask) {
     return Expected<>(rdmashim_modify_qp(device(), object_, &attr, mask));
   }
-  Expected<ibv_qp_attr> query(int mask) const {
+  // Queries the QP's attributes, and also those of its creation if `init_attr` is given.
+  Expected<ibv_qp_attr> query(int mask, ibv_qp_init_attr* init_attr = nullptr) const {
     ibv_qp_attr attr{};
-    return {rdmashim_query_qp(device(), object_, &attr, mask, nullptr), [&] { return attr; }};
+    return {rdmashim_query_qp(device(), object_, &attr, mask, init_attr), [&] { return attr; }};
   }
 
-  // See rdmashim_prepare_qp() and rdmashim_connect_qp().
+  // Moves an RC or UC QP to INIT, and returns the endpoint to send to the peer. It keeps `options` for
+  // connect().
   Expected<rdmashim_endpoint> prepare(const rdmashim_port* port = nullptr,
                                       const rdmashim_connect_options& options = RDMASHIM_CONNECT_DEFAULTS) {
     options_ = options;
     return {rdmashim_prepare_qp(device(), object_, port, &options_, &local_), [&] { return local_; }};
   }
-  Expected<> connect(const void* remote, std::size_t length) {
-    return Expected<>(rdmashim_connect_qp(device(), object_, &local_, remote, length, &options_));
+  // Move a prepared QP to RTS, given the peer's endpoint. After a failure they may be called again. Without
+  // `options`, those of prepare() apply.
+  Expected<> connect(const void* remote, std::size_t length, const rdmashim_connect_options& options) {
+    return Expected<>(rdmashim_connect_qp(device(), object_, &local_, remote, length, &options));
   }
+  Expected<> connect(const void* remote, std::size_t length) { return connect(remote, length, options_); }
   Expected<> connect(const rdmashim_endpoint& remote) { return connect(remote.bytes, sizeof remote.bytes); }
 
+  // Reads the QP's ECE options.
   Expected<> query_ece(ibv_ece& ece) const { return Expected<>(rdmashim_query_ece(device(), object_, &ece)); }
+  // Sets the QP's ECE options, and writes back those accepted.
   Expected<> set_ece(ibv_ece& ece) { return Expected<>(rdmashim_set_ece(device(), object_, &ece)); }
+  // Attaches a UD QP to a multicast group. The destructor detaches it; destroy() does not.
   Expected<> attach(const ibv_gid& group, std::uint16_t lid) {
-    return Expected<>(rdmashim_attach_mcast(device(), object_, &group, lid));
+    Expected<> attached(rdmashim_attach_mcast(device(), object_, &group, lid));
+    if (attached)
+      lifetime_->set_undo(key(group, lid), [of = device(), qp = object_, group, lid] {
+        rdmashim_detach_mcast(of, qp, &group, lid);
+      });
+    return attached;
   }
+  // Detaches the QP from a multicast group.
   Expected<> detach(const ibv_gid& group, std::uint16_t lid) {
-    return Expected<>(rdmashim_detach_mcast(device(), object_, &group, lid));
+    Expected<> detached(rdmashim_detach_mcast(device(), object_, &group, lid));
+    if (detached) lifetime_->set_undo(key(group, lid), nullptr);
+    return detached;
   }
+  // Posts a WR that binds a type 1 MW.
   Expected<> bind(const Mw& window, ibv_mw_bind binding) const {
     return Expected<>(rdmashim_bind_mw(device(), object_, window.get(), &binding));
   }
 
  private:
+  static std::string key(const ibv_gid& group, std::uint16_t lid) {
+    return std::string(std::begin(group.raw), std::end(group.raw)) + std::to_string(lid);
+  }
+
   rdmashim_sq sq_{};
   ibv_qp_cap granted_{};
   rdmashim_endpoint local_{};
   rdmashim_connect_options options_ = RDMASHIM_CONNECT_DEFAULTS;
 };
 
+namespace detail {
+
+inline Expected<Qp> create_qp(const DeviceRef& device, ibv_qp_init_attr_ex attr) {
+  if (attr.send_ops_flags != 0) attr.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  ibv_qp* qp = nullptr;
+  rdmashim_sq sq{};
+  return {rdmashim_create_qp_ex(device.get(), &attr, &qp, &sq), [&] {
+            return Qp(device, qp, sq, attr.cap, {attr.pd, attr.send_cq, attr.recv_cq, attr.srq, attr.xrcd});
+          }};
+}
+
+}  // namespace detail
+
+// A protection domain. Each object that it creates keeps it alive.
 class Pd : public Owner<ibv_pd, rdmashim_dealloc_pd> {
  public:
   using Owner::Owner;
 
+  // Registers an MR. `access` is enum ibv_access_flags. The memory stays the caller's.
   Expected<Mr> reg_mr(void* address, std::size_t length, unsigned access) const {
-    return detail::make<Mr>(device_, rdmashim_reg_mr, object_, address, length, access);
+    return child<Mr>(rdmashim_reg_mr, address, length, access);
   }
+  // Registers an MR that WRs address from `iova`.
   Expected<Mr> reg_mr_iova(void* address, std::size_t length, std::uint64_t iova, unsigned access) const {
-    return detail::make<Mr>(device_, rdmashim_reg_mr_iova, object_, address, length, iova, access);
+    return child<Mr>(rdmashim_reg_mr_iova, address, length, iova, access);
   }
+  // Registers part of a dma-buf. `fd` stays the caller's.
   Expected<Mr> reg_dmabuf_mr(std::uint64_t offset, std::size_t length, std::uint64_t iova, int fd,
                              unsigned access) const {
-    return detail::make<Mr>(device_, rdmashim_reg_dmabuf_mr, object_, offset, length, iova, fd, access);
+    return child<Mr>(rdmashim_reg_dmabuf_mr, offset, length, iova, fd, access);
   }
+  // Registers a range as MRs of at most `chunk_size` bytes, all or none. 0 means the device's largest MR.
   Expected<Chunks> reg_chunks(void* address, std::size_t length, unsigned access,
                               std::size_t chunk_size = 0) const {
-    return detail::make<Chunks>(device_, rdmashim_reg_chunks, object_, address, length, access, chunk_size);
+    return child<Chunks>(rdmashim_reg_chunks, address, length, access, chunk_size);
   }
+  // Prefetch one or several ranges of on-demand MRs. `advice` is an enum ibv_advise_mr_advice.
   Expected<> advise(int advice, std::uint32_t flags, ibv_sge range) const {
-    return Expected<>(rdmashim_advise_mr(device(), object_, advice, flags, &range, 1));
+    return advise(advice, flags, &range, 1);
+  }
+  Expected<> advise(int advice, std::uint32_t flags, ibv_sge* ranges, std::uint32_t count) const {
+    return Expected<>(rdmashim_advise_mr(device(), object_, advice, flags, ranges, count));
   }
 
-  Expected<Mw> alloc_mw(ibv_mw_type type) const {
-    return detail::make<Mw>(device_, rdmashim_alloc_mw, object_, type);
-  }
-  Expected<Ah> create_ah(const ibv_ah_attr& attr) const {
-    return detail::make<Ah>(device_, rdmashim_create_ah, object_, &attr);
-  }
+  // Allocates an MW.
+  Expected<Mw> alloc_mw(ibv_mw_type type) const { return child<Mw>(rdmashim_alloc_mw, type); }
+  // Creates an AH for UD sends.
+  Expected<Ah> create_ah(const ibv_ah_attr& attr) const { return child<Ah>(rdmashim_create_ah, &attr); }
+  // Creates an AH for replying to a received datagram.
   Expected<Ah> create_ah(ibv_wc& received, ibv_grh& grh, std::uint8_t port) const {
-    return detail::make<Ah>(device_, rdmashim_create_ah_from_wc, object_, &received, &grh, port);
+    return child<Ah>(rdmashim_create_ah_from_wc, &received, &grh, port);
   }
-  // attr.attr becomes what was granted.
-  Expected<Srq> create_srq(ibv_srq_init_attr& attr) const {
-    return detail::make<Srq>(device_, rdmashim_create_srq, object_, &attr);
-  }
+  // Creates an SRQ, and sets attr.attr to what was granted.
+  Expected<Srq> create_srq(ibv_srq_init_attr& attr) const { return child<Srq>(rdmashim_create_srq, &attr); }
 
-  // The PD is filled in, and so is the comp_mask bit for send_ops_flags when it has any.
+  // Creates a QP. It fills in attr.pd, and the comp_mask bits for that and for any send_ops_flags.
   Expected<Qp> create_qp(ibv_qp_init_attr_ex attr) const {
     attr.pd = object_;
     attr.comp_mask |= IBV_QP_INIT_ATTR_PD;
-    if (attr.send_ops_flags != 0) attr.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    return detail::create_qp(device_, attr);
+  }
+  // Creates a QP from an ibv_qp_init_attr. It is a template so that a braced list selects the other overload.
+  template <class Attr, class = std::enable_if_t<std::is_same_v<Attr, ibv_qp_init_attr>>>
+  Expected<Qp> create_qp(Attr attr) const {
     ibv_qp* qp = nullptr;
     rdmashim_sq sq{};
-    return {rdmashim_create_qp_ex(device(), &attr, &qp, &sq), [&] { return Qp(device_, qp, sq, attr.cap); }};
+    return {rdmashim_create_qp(device(), object_, &attr, &qp, &sq), [&] {
+              return Qp(device_, qp, sq, attr.cap, {object_, attr.send_cq, attr.recv_cq, attr.srq});
+            }};
+  }
+
+ private:
+  template <class Made, class Call, class... Args>
+  Expected<Made> child(Call call, Args... args) const {
+    return detail::make<Made>(device_, {object_}, call, object_, args...);
   }
 };
 
-}  // namespace v1
+// The device's attributes, and which of the extended ones were reported.
+struct DeviceAttributes : ibv_device_attr_ex {
+  std::uint64_t reported;  // enum rdmashim_device_attr
+};
+
+// An asynchronous event. The destructor acknowledges it. Until then it keeps its QP, CQ or SRQ alive, since
+// destroying that would block; Owner::destroy() still does.
+class Event {
+ public:
+  Event(detail::DeviceRef device, const ibv_async_event& event)
+      : device_(std::move(device)), event_(event), element_(detail::hold(device_, {element_of(event)})) {}
+  Event(Event&&) = default;
+  Event& operator=(Event&&) = delete;
+  ~Event() {
+    if (device_) rdmashim_ack_async_event(&event_);
+  }
+
+  const ibv_async_event* operator->() const { return &event_; }
+  // Succeeds for an informational event, and otherwise gives the error that it reports.
+  Expected<> check() const { return Expected<>(rdmashim_check_event(device_.get(), &event_)); }
+
+ private:
+  static const void* element_of(const ibv_async_event& event) {
+    switch (event.event_type) {
+      case IBV_EVENT_CQ_ERR:
+        return event.element.cq;
+      case IBV_EVENT_SRQ_ERR:
+      case IBV_EVENT_SRQ_LIMIT_REACHED:
+        return event.element.srq;
+      case IBV_EVENT_QP_FATAL:
+      case IBV_EVENT_QP_REQ_ERR:
+      case IBV_EVENT_QP_ACCESS_ERR:
+      case IBV_EVENT_COMM_EST:
+      case IBV_EVENT_SQ_DRAINED:
+      case IBV_EVENT_PATH_MIG:
+      case IBV_EVENT_PATH_MIG_ERR:
+      case IBV_EVENT_QP_LAST_WQE_REACHED:
+        return event.element.qp;
+      default:
+        return nullptr;
+    }
+  }
+
+  detail::DeviceRef device_;
+  ibv_async_event event_;
+  detail::Holds element_;
+};
+
+// A log callback; rdmashim_log_fn says when it runs. It replaces options.log, and lives until the device
+// closes. Several threads may call it at once. An exception from it is discarded.
+using Logger = std::function<void(const rdmashim_log_entry&)>;
+
+// An open device. It closes when this and all of its objects have gone.
+class Device {
+ public:
+  // Opens a device by name, or the best one for a null name; see rdmashim_open().
+  static Expected<Device> open(const char* name = nullptr, const rdmashim_options& options = {},
+                               Logger log = {}) {
+    return create(options, std::move(log), rdmashim_open, name);
+  }
+  // Opens the best device that has a port and a GID matching the selector.
+  static Expected<Device> open_matching(const rdmashim_wish& wish, const rdmashim_options& options = {},
+                                        const char* name = nullptr, Logger log = {}) {
+    return create(options, std::move(log), rdmashim_open_matching, name, &wish);
+  }
+  // Wraps a context that stays the caller's. It must outlive the device and all of its objects.
+  static Expected<Device> adopt(ibv_context* context, const rdmashim_options& options = {}, Logger log = {}) {
+    return create(options, std::move(log), rdmashim_adopt, context);
+  }
+  // Lists the usable devices. If there is none it fails, and the error says why.
+  static Expected<std::vector<rdmashim_device_name>> list() {
+    return collect<rdmashim_device_name>(rdmashim_list_devices);
+  }
+
+  Device(Device&&) = default;
+  Device& operator=(Device&&) = default;
+
+  // Returns the handle for the C calls. It still belongs to this object.
+  rdmashim_device* get() const { return handle_.get(); }
+  // Returns a DeviceHandle, for making an Owner of an object that was created through C.
+  const detail::DeviceRef& handle() const { return handle_; }
+  // Returns the ibv_context, for use with plain verbs.
+  ibv_context* context() const { return rdmashim_context(get()); }
+  // Returns the device's name, such as "mlx5_0".
+  const char* name() const { return context()->device->name; }
+
+  // Reports whether the device supports a feature. The first call probes. It fails only for an unknown id.
+  Expected<rdmashim_feature> feature(const char* id) const {
+    return detail::ask<rdmashim_feature>(rdmashim_get_feature, get(), id);
+  }
+  // Lists the fallbacks taken so far, in order of first use. The strings last until the device closes.
+  std::vector<rdmashim_fallback> fallbacks_taken() const {
+    std::vector<rdmashim_fallback> taken(rdmashim_fallbacks_taken(get(), nullptr, 0));
+    rdmashim_fallbacks_taken(get(), taken.data(), taken.size());
+    return taken;
+  }
+
+  // Queries the device's attributes.
+  Expected<DeviceAttributes> query() const {
+    DeviceAttributes attr{};
+    return {rdmashim_query_device_ex(get(), &attr, &attr.reported), [&] { return attr; }};
+  }
+  // Queries a port's attributes.
+  Expected<ibv_port_attr> query_port(std::uint8_t port) const {
+    return detail::ask<ibv_port_attr>(rdmashim_query_port, get(), port);
+  }
+  // Lists a port's GIDs in this network namespace.
+  Expected<std::vector<rdmashim_gid>> gids(std::uint8_t port) const {
+    return collect<rdmashim_gid>(rdmashim_query_gids, get(), port);
+  }
+  // Reads a P_Key, in host byte order.
+  Expected<std::uint16_t> pkey(std::uint8_t port, int index) const {
+    return detail::ask<std::uint16_t>(rdmashim_query_pkey, get(), port, index);
+  }
+  // Chooses the fastest active port that matches the selector, and its most routable GID.
+  Expected<rdmashim_port> choose_port(const rdmashim_wish& wish = {}) const {
+    return detail::ask<rdmashim_port>(rdmashim_choose_port, get(), &wish);
+  }
+  // Computes how many more bytes this process can register.
+  Expected<rdmashim_registrable> registrable() const {
+    return detail::ask<rdmashim_registrable>(rdmashim_get_registrable, get());
+  }
+
+  // Allocates a PD.
+  Expected<Pd> alloc_pd() const { return detail::make<Pd>(handle_, {}, rdmashim_alloc_pd); }
+  // Creates a completion channel.
+  Expected<Channel> create_channel() const {
+    return detail::make<Channel>(handle_, {}, rdmashim_create_comp_channel);
+  }
+
+  // Creates a CQ with extended polling. Where the provider has none, it needs cq_extended.emulate.
+  Expected<Cq> create_cq(const ibv_cq_init_attr_ex& attr) const {
+    ibv_cq* cq = nullptr;
+    rdmashim_poller poller{};
+    return {rdmashim_create_cq_ex(get(), &attr, &cq, &poller),
+            [&] { return Cq(handle_, cq, poller, {attr.channel}); }};
+  }
+  // Creates such a CQ whose CQEs have byte_len, imm_data and qp_num.
+  Expected<Cq> create_cq(std::uint32_t entries, ibv_comp_channel* channel = nullptr) const {
+    ibv_cq_init_attr_ex attr{};
+    attr.cqe = entries;
+    attr.channel = channel;
+    attr.wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM;
+    return create_cq(attr);
+  }
+  // Creates a CQ with classic polling only, which every provider has.
+  Expected<PlainCq> create_plain_cq(int entries, ibv_comp_channel* channel = nullptr, int vector = 0,
+                                    void* cq_context = nullptr) const {
+    return detail::make<PlainCq>(handle_, {channel}, rdmashim_create_cq, entries, cq_context, channel,
+                                 vector);
+  }
+
+  // Creates a QP whose PD or XRC domain is given in `attr` and its comp_mask. Otherwise like Pd::create_qp().
+  Expected<Qp> create_qp(const ibv_qp_init_attr_ex& attr) const { return detail::create_qp(handle_, attr); }
+  // Takes ownership of a QP that was created elsewhere, for post_send() but not batch(). After a failure the
+  // QP is still the caller's. granted() is zero if the QP cannot be queried.
+  Expected<Qp> adopt_qp(ibv_qp* qp) const {
+    rdmashim_sq sq{};
+    return {rdmashim_adopt_qp(get(), qp, &sq), [&] {
+              ibv_qp_attr attr{};
+              ibv_qp_init_attr init_attr{};
+              rdmashim_query_qp(get(), qp, &attr, IBV_QP_CAP, &init_attr);
+              return Qp(handle_, qp, sq, init_attr.cap, {qp->pd, qp->send_cq, qp->recv_cq, qp->srq});
+            }};
+  }
+
+  // Succeeds for a CQE with IBV_WC_SUCCESS, and otherwise explains its status. `opcode` is that of the WR.
+  Expected<> check(const ibv_wc& completion, ibv_qp* qp = nullptr,
+                   int opcode = RDMASHIM_OPCODE_UNKNOWN) const {
+    return Expected<>(rdmashim_check_completion(get(), completion.status, qp, opcode));
+  }
+
+  // Waits for an asynchronous event. Returns nullopt after `timeout_ms`; -1 waits for ever.
+  Expected<std::optional<Event>> next_event(int timeout_ms = -1) const {
+    ibv_async_event event{};
+    const rdmashim_status status = rdmashim_get_async_event(get(), timeout_ms, &event);
+    return {status,
+            [&] { return status == RDMASHIM_OK ? std::make_optional<Event>(handle_, event) : std::nullopt; }};
+  }
+
+ private:
+  explicit Device(DeviceHandle device) : handle_(std::move(device)) {}
+
+  RDMASHIM_PRIVATE_MAY_THROW static void call_logger(void* logger, const rdmashim_log_entry* entry) noexcept {
+#ifdef __cpp_exceptions
+    try {
+      (*static_cast<Logger*>(logger))(*entry);
+    } catch (...) {  // Trouble with the log fails no call.
+    }
+#else
+    (*static_cast<Logger*>(logger))(*entry);
+#endif
+  }
+
+  template <class Call, class... Args>
+  static Expected<Device> create(rdmashim_options options, Logger log, Call call, Args... args) {
+    const auto logger = log ? std::make_shared<Logger>(std::move(log)) : nullptr;
+    if (logger) {
+      options.log = call_logger;
+      options.log_context = logger.get();
+    }
+    rdmashim_device* device = nullptr;
+    const auto close = [logger](rdmashim_device* opened) { rdmashim_close(opened); };
+    return {call(args..., &options, &device), [&] { return Device(DeviceHandle(device, close)); }};
+  }
+
+  // Makes a C call that fills an array, and repeats it if the array was too short.
+  template <class Item, class Call, class... Args>
+  static Expected<std::vector<Item>> collect(Call call, Args... args) {
+    std::vector<Item> items;
+    std::size_t count = 32;
+    rdmashim_status status = RDMASHIM_OK;
+    while (status == RDMASHIM_OK && count > items.size()) {
+      items.resize(count);
+      status = call(args..., items.data(), items.size(), &count);
+    }
+    items.resize(count);
+    return {status, [&] { return std::move(items); }};
+  }
+
+  detail::DeviceRef handle_;
+};
+
+}  // namespace v2
 }  // namespace rdmashim

@@ -1,5 +1,5 @@
-/* Posting work. All of it is inline. A classic post runs the same instructions as the verb, and a batch a few
- * more, to check it. Include <rdmashim/rdmashim.h> rather than this file. */
+/* Posting work requests (WRs), inline. A classic post runs the same instructions as the verb, and a batch a
+ * few more, to check it. Include <rdmashim/rdmashim.h> rather than this file. */
 #ifndef RDMASHIM_POST_H
 #define RDMASHIM_POST_H
 
@@ -9,10 +9,11 @@
 extern "C" {
 #endif
 
-/* The layout of ibv_qp_ex in the newest release, so that every operation can be named whatever the caller's
- * headers. Programs do not use it directly. */
+/* Internal: the layout of ibv_qp_ex in the newest rdma-core, so that every operation is available with older
+ * verbs headers too. */
 typedef struct rdmashim_wr_ops rdmashim_wr_ops;
 
+/* One piece of inline data, like struct ibv_data_buf. */
 typedef struct rdmashim_buffer {
   const void* address;
   size_t length;
@@ -63,8 +64,9 @@ enum rdmashim_private_mistake {
   RDMASHIM_PRIVATE_TOO_LONG = 5
 };
 
-/* A QP's send queue, native or emulated. Pass it by value; it lasts as long as the QP. The fields are
- * private: what they point to may be the shim's, and must never reach a verb. */
+/* A handle for a QP's send queue (SQ), native or emulated. Pass it by value; it is valid until the QP is
+ * destroyed. The fields are private: they may point to emulated objects, which must never be passed to a
+ * verb. */
 typedef struct rdmashim_sq {
   rdmashim_wr_ops* private_wr;
   struct ibv_qp* private_post;
@@ -73,38 +75,38 @@ typedef struct rdmashim_sq {
   uint32_t private_max_inline;
 } rdmashim_sq;
 
-#define RDMASHIM_COLD __attribute__((cold))
+#define RDMASHIM_PRIVATE_COLD __attribute__((cold))
 
-/* Internal: error handlers for the inline post functions. Do not call them directly. */
-RDMASHIM_API RDMASHIM_COLD rdmashim_status rdmashim_send_failed(rdmashim_sq_state* state,
-                                                                struct ibv_qp* target, uint32_t max_sge,
-                                                                uint32_t max_inline,
-                                                                const struct ibv_send_wr* chain,
-                                                                const struct ibv_send_wr* bad, int code);
-RDMASHIM_API RDMASHIM_COLD void rdmashim_private_wr_mistake(rdmashim_sq_state* state,
-                                                            enum rdmashim_private_mistake mistake,
-                                                            size_t asked);
+/* Internal: error handlers for the inline post functions. Do not call them directly. The asm labels are the
+ * symbols that release 0.1 exported. */
+RDMASHIM_API RDMASHIM_PRIVATE_COLD rdmashim_status rdmashim_private_send_failed(
+    rdmashim_sq_state* state, struct ibv_qp* target, uint32_t max_sge, uint32_t max_inline,
+    const struct ibv_send_wr* chain, const struct ibv_send_wr* bad, int code) __asm__("rdmashim_send_failed");
+RDMASHIM_API RDMASHIM_PRIVATE_COLD void rdmashim_private_wr_mistake(rdmashim_sq_state* state,
+                                                                    enum rdmashim_private_mistake mistake,
+                                                                    size_t asked);
 /* `code` is from ibv_wr_complete, or 0 for a batch with a mistake, which is still open. */
-RDMASHIM_API RDMASHIM_COLD rdmashim_status rdmashim_private_wr_failed(rdmashim_sq_state* state, int code);
-RDMASHIM_API RDMASHIM_COLD rdmashim_status rdmashim_recv_failed(rdmashim_device* device, struct ibv_qp* qp,
-                                                                struct ibv_srq* srq,
-                                                                const struct ibv_recv_wr* chain,
-                                                                const struct ibv_recv_wr* bad, int code);
+RDMASHIM_API RDMASHIM_PRIVATE_COLD rdmashim_status rdmashim_private_wr_failed(rdmashim_sq_state* state,
+                                                                              int code);
+RDMASHIM_API RDMASHIM_PRIVATE_COLD rdmashim_status rdmashim_private_recv_failed(
+    rdmashim_device* device, struct ibv_qp* qp, struct ibv_srq* srq, const struct ibv_recv_wr* chain,
+    const struct ibv_recv_wr* bad, int code) __asm__("rdmashim_recv_failed");
 
-/* Tells the compiler that a way out never returns RDMASHIM_OK, so that the caller's own test costs nothing.
- */
-static inline rdmashim_status rdmashim_as_failure(rdmashim_status status) {
+/* Internal: tells the compiler that an error handler never returns RDMASHIM_OK, so that the caller's test of
+ * the status costs nothing. */
+static inline rdmashim_status rdmashim_private_as_failure(rdmashim_status status) {
   if (status == RDMASHIM_OK) __builtin_unreachable();
   return status;
 }
 
-/* The status for a provider's code. They read the handle only after a failure, so one that lies in memory
- * need not be loaded before the call. */
-static inline rdmashim_status rdmashim_send_outcome(const rdmashim_sq* sq, const struct ibv_send_wr* chain,
-                                                    struct ibv_send_wr* const* bad, int code) {
+/* Internal: converts the result of ibv_post_send(). The handle is passed by address, so that its fields are
+ * loaded only after a failure. */
+static inline rdmashim_status rdmashim_private_send_status(const rdmashim_sq* sq,
+                                                           const struct ibv_send_wr* chain,
+                                                           struct ibv_send_wr* const* bad, int code) {
   if (code == 0) return RDMASHIM_OK;
-  return rdmashim_as_failure(rdmashim_send_failed(sq->private_state, sq->private_post, sq->private_max_sge,
-                                                  sq->private_max_inline, chain, *bad, code));
+  return rdmashim_private_as_failure(rdmashim_private_send_failed(
+      sq->private_state, sq->private_post, sq->private_max_sge, sq->private_max_inline, chain, *bad, code));
 }
 
 /* Internal: up to IBV_WR_TSO, an operation's bit in send_ops_flags is its opcode. These two are newer. */
@@ -136,124 +138,162 @@ static inline bool rdmashim_private_has_wr(rdmashim_sq sq) {
   return rdmashim_private_may_set(sq, 0, 0, RDMASHIM_PRIVATE_NO_OPERATION);
 }
 
-/* As with the verbs, the requests before *bad have been posted, and `bad` must not be NULL. A full queue is
- * RDMASHIM_ERR_RETRY whatever the provider's own code for it, and so is a post that rate_limit.pace holds
- * back. */
+/* Posts a list of send WRs, like ibv_post_send(). After a failure *bad is the first WR that was not posted;
+ * `bad` must not be NULL. A full SQ is RDMASHIM_ERR_RETRY on every provider, and so is a post that
+ * rate_limit.pace delays. */
 static inline rdmashim_status rdmashim_post_send(rdmashim_sq sq, struct ibv_send_wr* chain,
                                                  struct ibv_send_wr** bad) {
-  return rdmashim_send_outcome(&sq, chain, bad, ibv_post_send(sq.private_post, chain, bad));
+  return rdmashim_private_send_status(&sq, chain, bad, ibv_post_send(sq.private_post, chain, bad));
 }
 
+/* Posts a list of receive WRs, like ibv_post_recv(). `bad` is as for rdmashim_post_send(). A full RQ is
+ * RDMASHIM_ERR_RETRY. */
 static inline rdmashim_status rdmashim_post_recv(rdmashim_device* device, struct ibv_qp* qp,
                                                  struct ibv_recv_wr* chain, struct ibv_recv_wr** bad) {
   const int code = ibv_post_recv(qp, chain, bad);
   if (code == 0) return RDMASHIM_OK;
-  return rdmashim_as_failure(rdmashim_recv_failed(device, qp, NULL, chain, *bad, code));
+  return rdmashim_private_as_failure(rdmashim_private_recv_failed(device, qp, NULL, chain, *bad, code));
 }
 
+/* Posts a list of receive WRs to an SRQ, like ibv_post_srq_recv(). `bad` is as for rdmashim_post_send(). A
+ * full SRQ is RDMASHIM_ERR_RETRY. */
 static inline rdmashim_status rdmashim_post_srq_recv(rdmashim_device* device, struct ibv_srq* srq,
                                                      struct ibv_recv_wr* chain, struct ibv_recv_wr** bad) {
   const int code = ibv_post_srq_recv(srq, chain, bad);
   if (code == 0) return RDMASHIM_OK;
-  return rdmashim_as_failure(rdmashim_recv_failed(device, NULL, srq, chain, *bad, code));
+  return rdmashim_private_as_failure(rdmashim_private_recv_failed(device, NULL, srq, chain, *bad, code));
 }
 
-/* A batch, as with ibv_wr_*: start; then for each request rdmashim_wr_next(), one operation that was named in
- * send_ops_flags, and its setters; then complete or abort. From start to end the thread holds the queue's
- * lock. */
+/* Starts a batch of send WRs, like ibv_wr_start(). For each WR, call rdmashim_wr_next(), one operation from
+ * the QP's send_ops_flags, and its rdmashim_wr_set_*() calls. Their errors are reported by
+ * rdmashim_wr_complete(). The thread holds the SQ's lock until that or rdmashim_wr_abort(). */
 static inline void rdmashim_wr_start(rdmashim_sq sq) {
   sq.private_wr->start(sq.private_wr);
   sq.private_state->requests = 0;
 }
+
+/* Ends a batch and discards its WRs, like ibv_wr_abort(). */
 static inline void rdmashim_wr_abort(rdmashim_sq sq) { sq.private_wr->abort(sq.private_wr); }
 
-/* Posts all of the batch, or none of it. RDMASHIM_ERR_RETRY means that it will fit once the SQ has room. An
- * operation outside send_ops_flags, too many SGEs, too much inline data and more WRs than max_send_wr are
- * other errors, on every provider.
+/* Ends a batch and posts all of its WRs or none, like ibv_wr_complete(). RDMASHIM_ERR_RETRY means that the
+ * batch will fit once the SQ has room. A batch that can never fit gives bad_opcode, too_many_sges,
+ * inline_too_large or batch_too_large, on every provider.
  *
- * Only if a provider refuses a WR of an emulated batch for a cause that it does not advertise, the reason is
- * "batch_cut_short", and the error's `allowed` says how many WRs from the front were posted. */
+ * There is one exception. If a provider refuses a WR of an emulated batch for a limit that it does not
+ * advertise, the reason is batch_cut_short, and the error's `allowed` is the number of WRs that were posted.
+ */
 static inline rdmashim_status rdmashim_wr_complete(rdmashim_sq sq) {
   int code = 0;
   if (sq.private_state->requests >= 0) {
     code = sq.private_wr->complete(sq.private_wr);
     if (code == 0) return RDMASHIM_OK;
   }
-  return rdmashim_as_failure(rdmashim_private_wr_failed(sq.private_state, code));
+  return rdmashim_private_as_failure(rdmashim_private_wr_failed(sq.private_state, code));
 }
 
-/* The id and the enum ibv_send_flags of the operations that follow. */
+/* Sets the wr_id and the enum ibv_send_flags of the WRs that follow. */
 static inline void rdmashim_wr_next(rdmashim_sq sq, uint64_t wr_id, unsigned flags) {
   sq.private_wr->wr_id = wr_id;
   sq.private_wr->wr_flags = flags;
 }
 
-/* Immediate data is in network byte order, as in the verbs. */
+/* Adds a SEND WR. */
 static inline void rdmashim_wr_send(rdmashim_sq sq) {
   if (rdmashim_private_admit(sq, IBV_WR_SEND)) sq.private_wr->send(sq.private_wr);
 }
+
+/* Adds a SEND WR with immediate data, which is in network byte order. */
 static inline void rdmashim_wr_send_imm(rdmashim_sq sq, uint32_t immediate) {
   if (rdmashim_private_admit(sq, IBV_WR_SEND_WITH_IMM)) sq.private_wr->send_imm(sq.private_wr, immediate);
 }
+
+/* Adds a SEND WR that invalidates the peer's `rkey`. */
 static inline void rdmashim_wr_send_inv(rdmashim_sq sq, uint32_t rkey) {
   if (rdmashim_private_admit(sq, IBV_WR_SEND_WITH_INV)) sq.private_wr->send_inv(sq.private_wr, rkey);
 }
+
+/* Adds a TCP segmentation offload WR: each segment has `header` and up to `mss` bytes of payload. */
 static inline void rdmashim_wr_send_tso(rdmashim_sq sq, const void* header, uint16_t header_size,
                                         uint16_t mss) {
   if (rdmashim_private_admit(sq, IBV_WR_TSO))
     sq.private_wr->send_tso(sq.private_wr, header, header_size, mss);
 }
+
+/* Adds an RDMA WRITE WR to the remote `address`. */
 static inline void rdmashim_wr_rdma_write(rdmashim_sq sq, uint32_t rkey, uint64_t address) {
   if (rdmashim_private_admit(sq, IBV_WR_RDMA_WRITE)) sq.private_wr->rdma_write(sq.private_wr, rkey, address);
 }
+
+/* Adds an RDMA WRITE WR with immediate data, in network byte order. It consumes a receive WR at the peer. */
 static inline void rdmashim_wr_rdma_write_imm(rdmashim_sq sq, uint32_t rkey, uint64_t address,
                                               uint32_t immediate) {
   if (rdmashim_private_admit(sq, IBV_WR_RDMA_WRITE_WITH_IMM))
     sq.private_wr->rdma_write_imm(sq.private_wr, rkey, address, immediate);
 }
+
+/* Adds an RDMA READ WR from the remote `address`. */
 static inline void rdmashim_wr_rdma_read(rdmashim_sq sq, uint32_t rkey, uint64_t address) {
   if (rdmashim_private_admit(sq, IBV_WR_RDMA_READ)) sq.private_wr->rdma_read(sq.private_wr, rkey, address);
 }
+
+/* Adds a compare-and-swap WR on 8 aligned remote bytes. Its SGE receives the old value. */
 static inline void rdmashim_wr_atomic_cmp_swp(rdmashim_sq sq, uint32_t rkey, uint64_t address,
                                               uint64_t compare, uint64_t swap) {
   if (rdmashim_private_admit(sq, IBV_WR_ATOMIC_CMP_AND_SWP))
     sq.private_wr->atomic_cmp_swp(sq.private_wr, rkey, address, compare, swap);
 }
+
+/* Adds a fetch-and-add WR on 8 aligned remote bytes. Its SGE receives the old value. */
 static inline void rdmashim_wr_atomic_fetch_add(rdmashim_sq sq, uint32_t rkey, uint64_t address,
                                                 uint64_t add) {
   if (rdmashim_private_admit(sq, IBV_WR_ATOMIC_FETCH_AND_ADD))
     sq.private_wr->atomic_fetch_add(sq.private_wr, rkey, address, add);
 }
+
+/* Adds an ATOMIC WRITE WR of the 8 bytes at `value`. It takes no SGE. */
 static inline void rdmashim_wr_atomic_write(rdmashim_sq sq, uint32_t rkey, uint64_t address,
                                             const void* value) {
   if (rdmashim_private_admit(sq, RDMASHIM_PRIVATE_ATOMIC_WRITE_BIT))
     sq.private_wr->atomic_write(sq.private_wr, rkey, address, value);
 }
+
+/* Adds a FLUSH WR for a remote range. `type` is enum ibv_placement_type, and `level` is enum
+ * ibv_selectivity_level. */
 static inline void rdmashim_wr_flush(rdmashim_sq sq, uint32_t rkey, uint64_t address, size_t length,
                                      uint8_t type, uint8_t level) {
   if (rdmashim_private_admit(sq, RDMASHIM_PRIVATE_FLUSH_BIT))
     sq.private_wr->flush(sq.private_wr, rkey, address, length, type, level);
 }
+
+/* Adds a WR that binds a type 2 MW, with `rkey` as its new key. */
 static inline void rdmashim_wr_bind_mw(rdmashim_sq sq, struct ibv_mw* mw, uint32_t rkey,
                                        const struct ibv_mw_bind_info* info) {
   if (rdmashim_private_admit(sq, IBV_WR_BIND_MW)) sq.private_wr->bind_mw(sq.private_wr, mw, rkey, info);
 }
+
+/* Adds a WR that invalidates a local `rkey`. */
 static inline void rdmashim_wr_local_inv(rdmashim_sq sq, uint32_t rkey) {
   if (rdmashim_private_admit(sq, IBV_WR_LOCAL_INV)) sq.private_wr->local_inv(sq.private_wr, rkey);
 }
 
+/* Sets the current WR's data to one SGE. The memory must stay valid until the WR completes. */
 static inline void rdmashim_wr_set_sge(rdmashim_sq sq, uint32_t lkey, uint64_t address, uint32_t length) {
   if (rdmashim_private_has_wr(sq)) sq.private_wr->set_sge(sq.private_wr, lkey, address, length);
 }
+
+/* Sets the current WR's data to a list of at most max_send_sge SGEs. The list itself is copied. */
 static inline void rdmashim_wr_set_sge_list(rdmashim_sq sq, size_t count, const struct ibv_sge* sges) {
   if (rdmashim_private_may_set(sq, count, sq.private_max_sge, RDMASHIM_PRIVATE_TOO_MANY_SGES))
     sq.private_wr->set_sge_list(sq.private_wr, count, sges);
 }
-/* The data is copied before these two return. IBV_SEND_INLINE is not needed. */
+
+/* Copies up to max_inline_data bytes into the current WR. It needs no MR and no IBV_SEND_INLINE. */
 static inline void rdmashim_wr_set_inline_data(rdmashim_sq sq, const void* address, size_t length) {
   if (rdmashim_private_may_set(sq, length, sq.private_max_inline, RDMASHIM_PRIVATE_INLINE_TOO_LARGE))
     sq.private_wr->set_inline_data(sq.private_wr, address, length);
 }
+
+/* Copies several buffers into the current WR, up to max_inline_data bytes in total. */
 static inline void rdmashim_wr_set_inline_data_list(rdmashim_sq sq, size_t count,
                                                     const rdmashim_buffer* buffers) {
   size_t length = 0;
@@ -261,10 +301,14 @@ static inline void rdmashim_wr_set_inline_data_list(rdmashim_sq sq, size_t count
   if (rdmashim_private_may_set(sq, length, sq.private_max_inline, RDMASHIM_PRIVATE_INLINE_TOO_LARGE))
     sq.private_wr->set_inline_data_list(sq.private_wr, count, buffers);
 }
+
+/* Sets the destination of the current WR on a UD QP. The AH must stay valid until the WR completes. */
 static inline void rdmashim_wr_set_ud_addr(rdmashim_sq sq, struct ibv_ah* ah, uint32_t qp_number,
                                            uint32_t qkey) {
   if (rdmashim_private_has_wr(sq)) sq.private_wr->set_ud_addr(sq.private_wr, ah, qp_number, qkey);
 }
+
+/* Sets the destination SRQ of the current WR on an XRC QP. */
 static inline void rdmashim_wr_set_xrc_srqn(rdmashim_sq sq, uint32_t srq_number) {
   if (rdmashim_private_has_wr(sq)) sq.private_wr->set_xrc_srqn(sq.private_wr, srq_number);
 }

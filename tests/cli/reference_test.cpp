@@ -1,6 +1,8 @@
-// The reference pages are made from the three tables. RDMASHIM_UPDATE_DOCS=1 writes them afresh.
+// The reference pages and reasons.h are made from the three tables. RDMASHIM_UPDATE_DOCS=1 writes them
+// afresh.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <fstream>
 #include <sstream>
 
@@ -33,13 +35,14 @@ std::string code(const std::vector<std::string_view>& ids) {
   return ids.empty() ? "" : "`" + join(ids, "`, `") + "`";
 }
 
-void expect_current(const std::string& page, const std::string& made) {
+// `page` is relative to docs/.
+void expect_current(const std::string& page, const std::string& made, std::string_view start = kMarker) {
   const std::string path = RDMASHIM_SOURCE_DIR "/docs/" + page;
   std::ostringstream content;
   content << std::ifstream(path).rdbuf();
-  const std::size_t marker = content.str().find(kMarker);
+  const std::size_t marker = content.str().find(start);
   ASSERT_NE(marker, std::string::npos) << path;
-  const std::string current = content.str().substr(0, marker + kMarker.size()) + made;
+  const std::string current = content.str().substr(0, marker + start.size()) + made;
   if (getenv("RDMASHIM_UPDATE_DOCS") != nullptr) std::ofstream(path) << current;
   EXPECT_EQ(content.str(), current) << path << " was stale";
 }
@@ -51,6 +54,16 @@ TEST(Reference, ListsEveryReason) {
                  reason->remedy});
   }
   expect_current("reasons.md", made);
+}
+
+TEST(Reference, TheHeaderHasAConstantForEveryReason) {
+  std::string made;
+  for (const Reason reason : Reason::all()) {
+    std::string upper(reason->id);
+    std::ranges::transform(upper, upper.begin(), [](unsigned char letter) { return std::toupper(letter); });
+    made += text("\n/* {} */\n#define RDMASHIM_REASON_{} \"{}\"\n", reason->meaning, upper, reason->id);
+  }
+  expect_current("../include/rdmashim/reasons.h", made + "\n#endif\n", "see docs/contributing.md. */\n");
 }
 
 TEST(Reference, ListsEveryFeature) {

@@ -68,6 +68,30 @@ TEST(ShimExamples, RdmacmReadMovesVerifiedDataOnEveryDriver) {
   expect_verified(run({.argv = {built("example_rdmacm_read"), cell().address}}), for_extended_verbs());
 }
 
+TEST(ShimExamples, PythonMovesVerifiedData) {
+#ifdef RDMASHIM_INSTRUMENTED
+  GTEST_SKIP() << "Python cannot load a library that was built with sanitizers";
+#endif
+  const Output output =
+      run({.argv = {RDMASHIM_SOURCE_DIR "/examples/ctypes_write.py", RDMASHIM_LIB_DIR "/librdmashim.so"}});
+  EXPECT_THAT(output.out + output.err, HasSubstr(cell().rxe() ? "all verified" : "needs_rdmacm"));
+}
+
+TEST(ShimOwners, APlainCqNeedsNoFallbackAndParentsMayGoFirst) {
+  int failures = 0;
+  {
+    const auto count = [&](const rdmashim_log_entry&) { ++failures; };
+    const auto device = v1::Device::open(cell().device.c_str(), {.forbid = "all"}, count).value();
+    Qp qp;
+    const PlainCq cq = device.create_plain_cq(16, device.create_channel()->get()).value();
+    qp = device.alloc_pd()
+             ->create_qp(
+                 {.send_cq = cq.get(), .recv_cq = cq.get(), .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC})
+             .value();
+  }
+  EXPECT_EQ(failures, 0);
+}
+
 TEST(ShimExamples, RateLimitStopsAndNamesTheFallbacks) {
   const Output output = run({.argv = {built("example_rate_limit")}});
   EXPECT_EQ(output.status, 1);

@@ -111,11 +111,8 @@ Mapping::Mapping(std::size_t size, int fd) {
 
 Mapping::~Mapping() { munmap(at(), size()); }
 
-Rig::Rig(v1::Device opened) : device(std::move(opened)), pd(device.alloc_pd().value()) {
-  ibv_cq* plain = nullptr;
-  Expected<>(rdmashim_create_cq(device.get(), 16, nullptr, nullptr, 0, &plain)).value();
-  cq = Cq(DeviceHandle(DeviceHandle(), device.get()), plain, {});
-}
+Rig::Rig(v1::Device opened)
+    : device(std::move(opened)), pd(device.alloc_pd().value()), cq(device.create_plain_cq(16).value()) {}
 
 ibv_qp_init_attr_ex Rig::small_qp(ibv_qp_type type) const {
   return {.send_cq = cq.get(), .recv_cq = cq.get(), .cap = {4, 4, 1, 1, 0}, .qp_type = type};

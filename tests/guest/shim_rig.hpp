@@ -100,7 +100,7 @@ struct Rig {
 
   v1::Device device;
   Pd pd;
-  Cq cq;
+  PlainCq cq;
 };
 
 struct PairShape {

@@ -330,6 +330,14 @@ TEST_F(ShimWindow, TakesWritesAndIsBoundByTheVerbOnlyAsType1) {
                     {"bad_request", kApplication, EINVAL, "mw"}));
 }
 
+TEST_F(ShimWindow, ARegionWhoseOwnerWentFirstIsFreedWithThePd) {
+  pair.responder.mr = {};
+  window = {};
+  for (Pair::End* end : {&pair.requester, &pair.responder}) end->qp = {};
+  pair.requester.mr = {};
+  EXPECT_TRUE(succeeds(pair.rig.pd.destroy()));
+}
+
 TEST_F(ShimWindow, HoldsItsRegion) {
   if (cell().kernel_from(6, 12)) GTEST_SKIP() << "this kernel lets the region go";
   EXPECT_TRUE(fails(pair.responder.mr.destroy(), {.reason = "object_in_use", .words = {"window"}}));

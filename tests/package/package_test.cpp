@@ -1,5 +1,6 @@
 // What is built and installed: its headers, its dependencies, and programs that use it.
 #include <gmock/gmock.h>
+#include <rdmashim/rdmashim.h>
 
 #include <fstream>
 
@@ -45,6 +46,64 @@ TEST(Headers, TheCxxHeaderIsPedanticCxx17) {
   EXPECT_EQ(output.status, 0) << output.err;
 }
 
+TEST(Headers, TheConnectDefaultsInitialiseInEveryLanguage) {
+  const std::string code =
+      "#include <rdmashim/rdmashim.h>\nrdmashim_connect_options o = RDMASHIM_CONNECT_DEFAULTS;\n";
+  EXPECT_EQ(compile_c(code).err, "");
+  const test::Output output =
+      shell(R"(for standard in 11 17 20; do
+      "$CXX" -std=c++$standard -pedantic-errors -Wall -Wextra -Werror -I"$SOURCE/include" -fsyntax-only -xc++ - <<<"$1"
+    done)",
+            {code + "constexpr rdmashim_connect_options braced RDMASHIM_CONNECT_DEFAULTS;\n"
+                    "static_assert(braced.timeout == 18 && braced.attempts == 3, \"\");"});
+  EXPECT_EQ(output.status, 0) << output.err;
+}
+
+TEST(Headers, TheVersionIsCMakesAndTheLibrarys) {
+  EXPECT_EQ(std::to_string(RDMASHIM_VERSION_MAJOR) + "." + std::to_string(RDMASHIM_VERSION_MINOR) + "." +
+                std::to_string(RDMASHIM_VERSION_PATCH),
+            RDMASHIM_PROJECT_VERSION);
+  EXPECT_EQ(rdmashim_version(), RDMASHIM_VERSION_NUMBER);
+#if RDMASHIM_VERSION_NUMBER < RDMASHIM_MAKE_VERSION(0, 1, 0) || \
+    RDMASHIM_MAKE_VERSION(0, 1, 999) >= RDMASHIM_MAKE_VERSION(0, 2, 0)
+#error "versions must compare in the preprocessor"
+#endif
+}
+
+// The names that a C program sees, once the preprocessor has expanded the macros.
+constexpr const char* kListCalls = R"sh(
+calls() { "$CC" -E -P -I"$SOURCE/include" "$SOURCE/include/rdmashim/rdmashim.h" | grep -oE '\brdmashim_[a-z0-9_]+\(' | tr -d '(' | sort -u; }
+)sh";
+
+TEST(Headers, EveryCCallIsUsedByTheCxxHeaders) {
+  const test::Output output = shell(std::string(kListCalls) + R"sh(
+comm -23 <(calls | grep -vE '_(private|ffi)_|_sized') \
+  <(sed 's|//.*||' "$SOURCE"/include/rdmashim/*.hpp | grep -oE 'rdmashim_[a-z0-9_]+' | sort -u) | xargs)sh");
+  // C++ has its own inline versions of these.
+  EXPECT_EQ(output.out,
+            "rdmashim_end_poll rdmashim_next_poll rdmashim_post_recv rdmashim_post_send "
+            "rdmashim_post_srq_recv rdmashim_start_poll\n");
+}
+
+TEST(Headers, InternalHelpersAreNamedPrivate) {
+  const std::string calls = shell(std::string(kListCalls) + "calls | grep -v _private_").out;
+  EXPECT_THAT(calls, HasSubstr("rdmashim_open\n"));
+  EXPECT_THAT(calls, testing::Not(testing::ContainsRegex("_(failed|failure|outcome)\n")));
+}
+
+TEST(Programs, WorkWithoutExceptionsAndAbortOnMisuseWithTheMessage) {
+  const FakeHost host({.devices = {{"mlx5_0", drivers::mlx5_ib()}}});
+  EXPECT_EQ(host.run({test::built("no_exceptions")}).status, 0);
+  for (const auto& [misuse, message] : {std::pair("value", "a failed call was used: .*bad_port"),
+                                        {"arrow", "a failed call was used: .*bad_port"},
+                                        {"error", "called on a success"}}) {
+    const test::Output output =
+        host.run({"sh", "-c", R"(ulimit -c 0; "$0" "$1"; kill -l $?)", test::built("no_exceptions"), misuse});
+    EXPECT_EQ(output.out, "ABRT\n");
+    EXPECT_THAT(output.err, testing::ContainsRegex(message));
+  }
+}
+
 TEST(Headers, AHandleIsNoQpAndNoCq) {
   const auto compiles = [](const std::string& call) {
     return compile_c(
@@ -79,6 +138,14 @@ TEST(Programs, RunOnReleasesThatLackNewerSymbols) {
 }
 
 #ifndef RDMASHIM_INSTRUMENTED
+
+TEST(Programs, PythonMovesDataThroughTheExportedCalls) {
+  const FakeHost host({.devices = {{"mlx5_0", drivers::mlx5_ib()}}});
+  const test::Output output =
+      host.run({RDMASHIM_SOURCE_DIR "/examples/ctypes_write.py", RDMASHIM_LIB_DIR "/librdmashim.so"});
+  EXPECT_THAT(output.out, HasSubstr("all verified")) << output.err;
+  EXPECT_THAT(host.leaks(), testing::IsEmpty());
+}
 
 TEST(Programs, MakeTheSameSystemCallsAsWithRawVerbs) {
   const FakeHost host({.devices = {{"rxe0", drivers::rxe()}}});

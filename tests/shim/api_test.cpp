@@ -1,4 +1,5 @@
 // What every call promises: null arguments, callers with other headers, waits, and the C++ owners.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 
@@ -118,6 +119,10 @@ TEST(OtherHeaders, AnOutputIsFilledToTheCallersSizeAndNoFurther) {
        [&](void* out, std::size_t size) {
          return rdmashim_get_feature_sized(rig.device, "qp.rc", static_cast<rdmashim_feature*>(out), size);
        }},
+      {sizeof(rdmashim_registrable),
+       [&](void* out, std::size_t size) {
+         return rdmashim_get_registrable_sized(rig.device, static_cast<rdmashim_registrable*>(out), size);
+       }},
       {sizeof(rdmashim_port), [&](void* out, std::size_t size) {
          return rdmashim_choose_port_sized(rig.device, nullptr, 0, static_cast<rdmashim_port*>(out), size);
        }}};
@@ -129,6 +134,71 @@ TEST(OtherHeaders, AnOutputIsFilledToTheCallersSizeAndNoFurther) {
       EXPECT_EQ(out[size], 0xee) << size;
     }
   }
+}
+
+TEST(OtherHeaders, ArraysAreFilledAtTheCallersStride) {
+  Rig rig(on(drivers::rxe()), {.without = "cq.extended,mr.relaxed_ordering"});
+  struct Longer : rdmashim_gid {
+    std::uint64_t newer = 1;
+  } gids[3];
+  std::size_t count = 0;
+  ASSERT_OK(rdmashim_query_gids_sized(rig.device, 1, gids, sizeof gids[0], 3, &count));
+  ASSERT_EQ(count, 2);
+  EXPECT_EQ(gids[1].index, 1);
+  EXPECT_THAT((std::array{gids[0].newer, gids[1].newer, gids[2].newer}), ElementsAre(0, 0, 1));
+
+  ASSERT_OK(rig.try_cq({.cqe = 4}));
+  ASSERT_OK(rig.try_mr(rig.memory.data(), 64, IBV_ACCESS_RELAXED_ORDERING));
+  const char* ids[8]{};  // only the first field of each
+  count =
+      rdmashim_fallbacks_taken_sized(rig.device, reinterpret_cast<rdmashim_fallback*>(ids), sizeof ids[0], 8);
+  ASSERT_GE(count, 2);
+  EXPECT_STREQ(ids[count - 1], "relaxed_ordering.drop");
+  EXPECT_EQ(ids[count], nullptr);
+}
+
+TEST(OtherHeaders, ARegionFieldThatThisReleaseLacksIsRefused) {
+  Rig rig(on(drivers::mlx5_roce()));
+  ibv_mr* mr = rig.mr();
+  Bytes<rdmashim_region> region(sizeof(rdmashim_region) + 8, {.pd = rig.pd}, 1);
+  EXPECT_FAILS(rdmashim_rereg_mr_sized(rig.device, &mr, 0, region.get(), region.size()), "bad_argument", "",
+               "upgrade");
+  EXPECT_TRUE(rdmashim_error_is(rdmashim_last_error(), RDMASHIM_REASON_BAD_ARGUMENT));
+}
+
+#define RELEASED(name) reinterpret_cast<decltype(&(name))>(dlvsym(RTLD_DEFAULT, #name, "RDMASHIM_0.1"))
+
+TEST(OtherHeaders, TheUnsizedSymbolsOfTheFirstReleaseStillWork) {
+  Rig rig(on(drivers::mlx5_roce()), {.without = "cq.extended"});
+  rdmashim_gid old_gids[2]{}, gids[2]{};
+  std::size_t count = 0;
+  ASSERT_OK(RELEASED(rdmashim_query_gids)(rig.device, 1, old_gids, 2, &count));
+  ASSERT_OK(rdmashim_query_gids(rig.device, 1, gids, 2, &count));
+  EXPECT_EQ(old_gids[1].index, gids[1].index);
+  EXPECT_STREQ(old_gids[1].netdev, gids[1].netdev);
+  rdmashim_registrable most{};
+  ASSERT_OK(RELEASED(rdmashim_get_registrable)(rig.device, &most));
+  EXPECT_NE(most.bound_by, nullptr);
+  ASSERT_OK(rig.try_cq({.cqe = 4}));
+  rdmashim_fallback taken{};
+  EXPECT_GE(RELEASED(rdmashim_fallbacks_taken)(rig.device, &taken, 1), 1);
+  EXPECT_GE(taken.count, 1);
+  ibv_mr* mr = rig.mr();
+  const rdmashim_region region{rig.pd, rig.memory.data(), rig.memory.size()};
+  EXPECT_OK(RELEASED(rdmashim_rereg_mr)(rig.device, &mr, IBV_REREG_MR_CHANGE_ACCESS, &region));
+}
+
+TEST(ExportedDataPath, PostsReceivesToAQpAndAnSrq) {
+  Rig rig(on(drivers::rxe()));
+  ibv_srq_attr size{1, 1};
+  ibv_srq* srq = nullptr;
+  ASSERT_OK(rig.try_srq(&size, &srq));
+  ibv_qp* qp = rig.pair().receiver.qp;
+  const int before = rig.host.posted();
+  ibv_recv_wr request{}, *bad = nullptr;
+  EXPECT_OK(rdmashim_ffi_post_recv(rig.device, qp, &request, &bad));
+  EXPECT_OK(rdmashim_ffi_post_srq_recv(rig.device, srq, &request, &bad));
+  EXPECT_EQ(rig.host.posted(), before + 2);
 }
 
 TEST(OtherHeaders, LargerAndSmallerVerbsRequestsWork) {

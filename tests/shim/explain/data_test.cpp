@@ -267,7 +267,8 @@ TEST(FullQueue, IsNotTakenForThatOfAQpWithOtherLimits) {
       .sg_list = &data, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
   const rdmashim_sq sq = rig.qp().sq;
   const auto refuse = [&](std::uint32_t max_inline) {
-    return rdmashim_send_failed(sq.private_state, sq.private_post, 1, max_inline, &request, &request, ENOMEM);
+    return rdmashim_private_send_failed(sq.private_state, sq.private_post, 1, max_inline, &request, &request,
+                                        ENOMEM);
   };
   EXPECT_FAILS(refuse(256), "queue_full");
   EXPECT_FAILS(refuse(64), "inline_too_large");
