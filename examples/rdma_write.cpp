@@ -30,6 +30,7 @@ bool transfer(const char* name) {
   // This program polls for all that it posts, so emulated batches serve it on any adapter.
   rdmashim_options options{};
   options.allow = "wr_api.emulate";
+  // These owners may be destroyed in any order: each keeps alive what it was created from.
   const auto device = rdmashim::Device::open(name, options).value();
   const auto pd = device.alloc_pd().value();
   const auto from = pd.reg_mr(source.data(), source.size(), 0).value();

@@ -8,9 +8,9 @@ matrix_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd file jq 
   ibverbs-providers ibverbs-utils)
 # The kernel's build tools come ready-made, and link against the last two.
 siw_packages=(make gcc-12 binutils libelf1 libssl3)
-lint_packages=(clang-format clang-tidy shellcheck jq mypy python3-venv)
-# Debian 12 has no ruff, so ci/lint takes this release from PyPI.
-ruff_version=0.17.5
+lint_packages=(clang-format clang-tidy shellcheck jq mypy)
+# Debian 12 has no ruff, so ci/lint takes this release from conda-forge.
+ruff_version=0.16.9
 test_packages=(libgtest-dev libgmock-dev python3 python3-jsonschema ibverbs-utils rdmacm-utils strace
   nlohmann-json3-dev prometheus prometheus-node-exporter ansible-core chromium curl
   perftest python3-pyverbs ibsim-utils opensm infiniband-diags valgrind procps git groff-base pahole libxml2-utils
@@ -29,8 +29,12 @@ missing_packages() {
     <(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null | sed -n 's/^installed //p' | sort -u)
 }
 
-# Makes the current folder a virtual environment that has bin/ruff.
-install_ruff() { /usr/bin/python3 -m venv . && quietly bin/pip install --only-binary :all: "ruff==$ruff_version"; }
+# For fill_cache: puts conda/bin/ruff in the current folder.
+install_ruff() {
+  # shellcheck disable=SC2154 # $scratch comes from fill_cache.
+  quietly micromamba create --yes --no-deps --always-copy --root-prefix "$scratch/mamba" --prefix "$PWD/conda" \
+    --override-channels --channel conda-forge "ruff=$ruff_version"
+}
 
 install_missing() {
   local missing service as_root=()

@@ -44,7 +44,7 @@ test_host_lint_with_nothing_to_check_fails() {
 test_host_lint_checks_python() {
   echo 'def untyped(value): return value' >"$sandbox/bad.py"
   run "$ci/lint" "$sandbox/bad.py"
-  expect_outcome 1 'findings from ruff, mypy'
+  expect_outcome 1 'no-untyped-def'
 }
 
 test_host_reasons_are_not_provoked_by_nothing() {

@@ -363,13 +363,13 @@ class Event {
   detail::Holds element_;
 };
 
-// A log callback; rdmashim_log_fn says when it runs. It replaces options.log, and lives until the device
-// closes. Several threads may call it at once. An exception from it is discarded.
-using Logger = std::function<void(const rdmashim_log_entry&)>;
-
 // An open device. It closes when this and all of its objects have gone.
 class Device {
  public:
+  // A log callback; rdmashim_log_fn says when it runs. It replaces options.log, and lives until the device
+  // closes. Several threads may call it at once. An exception from it is discarded.
+  using Logger = std::function<void(const rdmashim_log_entry&)>;
+
   // Opens a device by name, or the best one for a null name; see rdmashim_open().
   static Expected<Device> open(const char* name = nullptr, const rdmashim_options& options = {},
                                Logger log = {}) {

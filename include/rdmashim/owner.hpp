@@ -1,7 +1,7 @@
 // Ownership of verbs objects in C++. Include <rdmashim/rdmashim.hpp> rather than this file.
 #pragma once
 
-#include <pthread.h>
+#include <unistd.h>
 
 #include <initializer_list>
 #include <map>
@@ -25,18 +25,17 @@ class Lifetime;
 
 // Finds an owned object from its address, since the verbs' structures name a parent by a plain pointer.
 struct Registry {
-  // Never freed, so that an Owner with static storage can outlive every other static.
+  // Never freed, so that an Owner with static storage can outlive every other static. A child of fork() gets
+  // a new one, since it may have inherited the lock from another thread.
   static Registry* instance() {
-    static auto* const registry = [] {
-      // A child of fork() must not inherit the lock from a thread that it does not have.
-      static auto* const made = new Registry;
-      const auto unlock = [] { made->mutex.unlock(); };
-      pthread_atfork([] { made->mutex.lock(); }, unlock, unlock);
-      return made;
-    }();
-    return registry;
+    static std::atomic<Registry*> current{nullptr};
+    Registry* known = current;
+    if (known != nullptr && known->process == getpid()) return known;
+    auto made = std::make_unique<Registry>();
+    return current.compare_exchange_strong(known, made.get()) ? made.release() : known;
   }
 
+  const pid_t process = getpid();
   std::mutex mutex;
   std::unordered_map<const void*, std::weak_ptr<Lifetime>> objects;
 };

@@ -29,7 +29,6 @@
 #include <rdmashim/device.h>
 #include <rdmashim/error.h>
 #include <rdmashim/events.h>
-#include <rdmashim/ffi.h>
 #include <rdmashim/mad.h>
 #include <rdmashim/memory.h>
 #include <rdmashim/poll.h>
@@ -37,5 +36,8 @@
 #include <rdmashim/queues.h>
 #include <rdmashim/reasons.h>
 #include <rdmashim/version.h>
+
+/* For bindings to other languages. */
+#include <rdmashim/ffi.h>
 
 #endif

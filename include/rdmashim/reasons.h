@@ -3,6 +3,8 @@
 #ifndef RDMASHIM_REASONS_H
 #define RDMASHIM_REASONS_H
 
+#include <rdmashim/error.h>
+
 /* clang-format off */
 /* The rest is made from the table in compat/reasons.hpp; see docs/contributing.md. */
 

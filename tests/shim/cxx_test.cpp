@@ -40,17 +40,18 @@ class CxxOwners : public testing::Test {
 
 TEST_F(CxxOwners, EachChildOfATemporaryPdKeepsItUntilItGoes) {
   const v1::Device device = open();
-  const auto keeps_pd = [&](auto child) {
+  const auto keeps_pd = [&](auto make) {
+    auto child = make();
     EXPECT_EQ(host.live(Object::pd), 1);
     child.value() = {};
     EXPECT_EQ(host.live(Object::pd), 0);
   };
   ibv_srq_init_attr srq{.attr = {4, 1}};
-  keeps_pd(device.alloc_pd()->reg_mr(memory.data(), memory.size(), 0));
-  keeps_pd(device.alloc_pd()->reg_chunks(memory.data(), memory.size(), 0));
-  keeps_pd(device.alloc_pd()->alloc_mw(IBV_MW_TYPE_1));
-  keeps_pd(device.alloc_pd()->create_ah({.dlid = 1, .port_num = 1}));
-  keeps_pd(device.alloc_pd()->create_srq(srq));
+  keeps_pd([&] { return device.alloc_pd()->reg_mr(memory.data(), memory.size(), 0); });
+  keeps_pd([&] { return device.alloc_pd()->reg_chunks(memory.data(), memory.size(), 0); });
+  keeps_pd([&] { return device.alloc_pd()->alloc_mw(IBV_MW_TYPE_1); });
+  keeps_pd([&] { return device.alloc_pd()->create_ah({.dlid = 1, .port_num = 1}); });
+  keeps_pd([&] { return device.alloc_pd()->create_srq(srq); });
   EXPECT_THAT(failures, testing::IsEmpty());
 }
 
