@@ -144,6 +144,44 @@ Result<> reregister(Device& device, ibv_mr** mr, int flags, const Region& region
                   .in(cause.field, cause.asked, cause.allowed));
 }
 
+Result<Owned<ibv_mr>> register_dmabuf(Device& device, ibv_pd* pd, const DmabufRequest& file) {
+  RDMASHIM_TRY(native, with_optional_flags(device, file.access, [&](unsigned flags) {
+                 return device.attempt("mr.dmabuf", verbs().reg_dmabuf_mr, pd, file.offset, file.length,
+                                       file.iova, file.fd, static_cast<int>(flags));
+               }));
+  if (!native) return fail(explain_dmabuf(device, file, native.error()));
+  return std::move(*native);
+}
+
+Result<Owned<ibv_mr>> register_extended(Device& device, ibv_pd* pd, rdmashim_mr_init_attr& request) {
+  constexpr std::uint64_t kDmabuf = RDMASHIM_REG_MR_FD | RDMASHIM_REG_MR_FD_OFFSET | RDMASHIM_REG_MR_IOVA;
+  const std::uint64_t mask = request.comp_mask;
+  const std::uint64_t source = mask & (kDmabuf | RDMASHIM_REG_MR_ADDR);
+  const bool from_file = source == kDmabuf;
+  if (!from_file && (source & ~std::uint64_t{RDMASHIM_REG_MR_IOVA}) != RDMASHIM_REG_MR_ADDR) {
+    return fail(
+        Error("bad_request", text("comp_mask is {:#x}, which names neither host memory nor a dma-buf", mask))
+            .from({"ibv_reg_mr_ex", EINVAL, {}})
+            .in("comp_mask", mask)
+            .fix("give ADDR, or else all of FD, FD_OFFSET and IOVA"));
+  }
+  const auto access = static_cast<unsigned>(request.access);
+  const bool has_iova = (mask & RDMASHIM_REG_MR_IOVA) != 0;
+  const DmabufRequest file{request.fd_offset, request.length, request.iova, request.fd, access};
+  const Region region{pd, request.addr, request.length, request.iova, access, has_iova};
+  // Few providers have the newer call, and the older ones do the same.
+  if (mask == source && !device.policy().forbids("registration.legacy"))
+    return from_file ? register_dmabuf(device, pd, file) : register_region(device, region);
+
+  auto made =
+      own(device.attempt(from_file ? Feature("mr.dmabuf") : "mr.basic", verbs().reg_mr_ex, pd, &request));
+  if (made) return std::move(*made);
+  const Refusal& refusal = made.error();
+  if (refusal.says_unsupported()) return fail(explain_common(device, refusal).in("comp_mask", mask));
+  return fail(from_file ? explain_dmabuf(device, file, refusal)
+                        : explain_registration(device, region, refusal));
+}
+
 rdmashim_status register_entry(Device* device, const Region& region, ibv_mr** mr) {
   return entry(device, {{"pd", region.pd}, RDMASHIM_NEED(mr)}, [&]() -> Result<> {
     RDMASHIM_TRY(registered, register_region(*device, region));
@@ -196,62 +234,28 @@ rdmashim_status rdmashim_reg_mr_iova(rdmashim_device* device, ibv_pd* pd, void* 
 rdmashim_status rdmashim_reg_dmabuf_mr(rdmashim_device* device, ibv_pd* pd, uint64_t offset, size_t length,
                                        uint64_t iova, int fd, unsigned access, ibv_mr** mr) {
   return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(mr)}, [&]() -> Result<> {
-    RDMASHIM_TRY(native, with_optional_flags(*device, access, [&](unsigned flags) {
-                   return device->attempt("mr.dmabuf", verbs().reg_dmabuf_mr, pd, offset, length, iova, fd,
-                                          static_cast<int>(flags));
-                 }));
-    if (!native) return fail(explain_dmabuf(*device, {offset, length, iova, fd, access}, native.error()));
-    *mr = native->release();
+    RDMASHIM_TRY(registered, register_dmabuf(*device, pd, {offset, length, iova, fd, access}));
+    *mr = registered.release();
     return {};
   });
 }
 
 rdmashim_status rdmashim_reg_mr_ex(rdmashim_device* device, ibv_pd* pd, rdmashim_mr_init_attr* attr,
                                    ibv_mr** mr) {
-  constexpr std::uint64_t kDmabuf = RDMASHIM_REG_MR_FD | RDMASHIM_REG_MR_FD_OFFSET | RDMASHIM_REG_MR_IOVA;
-  const std::uint64_t mask = attr != nullptr ? attr->comp_mask : 0;
-  const auto access = attr != nullptr ? static_cast<unsigned>(attr->access) : 0;
-  const bool from_file = (mask & RDMASHIM_REG_MR_FD) != 0;
-  const bool has_iova = (mask & RDMASHIM_REG_MR_IOVA) != 0;
-  const auto region = [&] {
-    return Region{pd, attr->addr, attr->length, has_iova ? attr->iova : 0, access, has_iova};
-  };
-  // Few providers have the newer call, and the older ones do the same.
-  if (device != nullptr && !device->policy().forbids("registration.legacy")) {
-    if (mask == kDmabuf)
-      return rdmashim_reg_dmabuf_mr(device, pd, attr->fd_offset, attr->length, attr->iova, attr->fd, access,
-                                    mr);
-    if ((mask & ~std::uint64_t{RDMASHIM_REG_MR_IOVA}) == RDMASHIM_REG_MR_ADDR)
-      return register_entry(device, region(), mr);
-  }
   return entry(device, {RDMASHIM_NEED(pd), RDMASHIM_NEED(attr), RDMASHIM_NEED(mr)}, [&]() -> Result<> {
-    if ((mask & (kDmabuf | RDMASHIM_REG_MR_ADDR)) != kDmabuf &&
-        (mask & (RDMASHIM_REG_MR_FD | RDMASHIM_REG_MR_FD_OFFSET | RDMASHIM_REG_MR_ADDR)) !=
-            RDMASHIM_REG_MR_ADDR) {
-      return fail(Error("bad_request",
-                        text("comp_mask is {:#x}, which names neither host memory nor a dma-buf", mask))
-                      .from({"ibv_reg_mr_ex", EINVAL, {}})
-                      .in("comp_mask", mask)
-                      .fix("give ADDR, or else all of FD, FD_OFFSET and IOVA"));
-    }
-    const Feature feature = from_file ? Feature("mr.dmabuf") : "mr.basic";
-    return deliver(device->attempt(feature, verbs().reg_mr_ex, pd, attr), mr, [&](const Refusal& refusal) {
-      if (refusal.says_unsupported()) return explain_common(*device, refusal).in("comp_mask", mask);
-      return from_file ? explain_dmabuf(
-                             *device, {attr->fd_offset, attr->length, attr->iova, attr->fd, access}, refusal)
-                       : explain_registration(*device, region(), refusal);
-    });
+    RDMASHIM_TRY(registered, register_extended(*device, pd, *attr));
+    *mr = registered.release();
+    return {};
   });
 }
 
-rdmashim_status rdmashim_rereg_mr(rdmashim_device* device, ibv_mr** mr, int flags,
-                                  const rdmashim_region* region) {
-  return entry(device,
-               {{"mr", mr != nullptr ? *mr : nullptr},
-                RDMASHIM_NEED(region),
-                {"region->pd", region != nullptr ? region->pd : nullptr}},
-               // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): entry() has refused a null region.
-               [&] { return reregister(*device, mr, flags, *region); });
+rdmashim_status rdmashim_rereg_mr_sized(rdmashim_device* device, ibv_mr** mr, int flags,
+                                        const rdmashim_region* region, size_t size) {
+  return entry(device, {{"mr", mr != nullptr ? *mr : nullptr}, RDMASHIM_NEED(region)}, [&]() -> Result<> {
+    RDMASHIM_TRY(wanted, read_sized(region, size));
+    if (wanted.pd == nullptr) return fail(null_argument("region->pd"));
+    return reregister(*device, mr, flags, wanted);
+  });
 }
 
 rdmashim_status rdmashim_dereg_mr(rdmashim_device* device, ibv_mr* mr) {

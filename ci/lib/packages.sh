@@ -8,8 +8,10 @@ matrix_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd file jq 
   ibverbs-providers ibverbs-utils)
 # The kernel's build tools come ready-made, and link against the last two.
 siw_packages=(make gcc-12 binutils libelf1 libssl3)
-lint_packages=(clang-format clang-tidy shellcheck jq)
-test_packages=(libgtest-dev libgmock-dev python3-jsonschema ibverbs-utils rdmacm-utils strace
+lint_packages=(clang-format clang-tidy shellcheck jq mypy)
+# Debian 12 has no ruff, so ci/lint takes this release from conda-forge.
+ruff_version=0.16.9
+test_packages=(libgtest-dev libgmock-dev python3 python3-jsonschema ibverbs-utils rdmacm-utils strace
   nlohmann-json3-dev prometheus prometheus-node-exporter ansible-core chromium curl
   perftest python3-pyverbs ibsim-utils opensm infiniband-diags valgrind procps git groff-base pahole libxml2-utils
   clang-14 libclang-rt-14-dev python3-yaml fonts-dejavu-core lcov libjson-xs-perl librapidcheck-dev pdsh)
@@ -25,6 +27,13 @@ missing_packages() {
   # shellcheck disable=SC2016 # The fields are dpkg's.
   comm -23 <(printf '%s\n' "$@" | sort -u) \
     <(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null | sed -n 's/^installed //p' | sort -u)
+}
+
+# For fill_cache: puts conda/bin/ruff in the current folder.
+install_ruff() {
+  # shellcheck disable=SC2154 # $scratch comes from fill_cache.
+  quietly micromamba create --yes --no-deps --always-copy --root-prefix "$scratch/mamba" --prefix "$PWD/conda" \
+    --override-channels --channel conda-forge "ruff=$ruff_version"
 }
 
 install_missing() {

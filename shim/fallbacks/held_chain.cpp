@@ -2,10 +2,10 @@
 
 #include <pthread.h>
 
-#include <csignal>
 #include <mutex>
 #include <thread>
 
+#include "compat/thread.hpp"
 #include "shim/inside.hpp"
 #include "shim/observer.hpp"
 #include "shim/trampolines.hpp"
@@ -72,18 +72,7 @@ struct HeldChain::Holder {
 
   static void start() {
     [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, start_afresh);
-    // The program's signal handlers must not run on a thread that it does not know of.
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    try {
-      std::thread(run).detach();
-    } catch (...) {
-      pthread_sigmask(SIG_SETMASK, &before, nullptr);
-      throw;
-    }
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    start_quiet_thread(run).detach();
     running = true;
   }
 
