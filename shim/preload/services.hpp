@@ -5,7 +5,7 @@
 #define RDMASHIM_SERVICE extern "C" [[gnu::weak, gnu::visibility("default")]]
 
 // dlvsym, past the preload's own symbols.
-RDMASHIM_SERVICE void* rdmashim_preload_dlvsym(void* library, const char* name, const char* version);
+RDMASHIM_SERVICE void* rdmashim_preload_dlvsym(void* handle, const char* name, const char* version);
 
 // Whether this thread may use librdmashim's thread-local variables. The loader allocates them at first use,
 // and ends the process if it cannot. Keeps errno.

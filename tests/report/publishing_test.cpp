@@ -207,7 +207,7 @@ TEST_F(Publishing, EightAdaptersHaveCompleteLabelsEvenWithAPortDown) {
        {fake::drivers::mlx5_ib(), fake::drivers::mlx5_roce(), fake::drivers::efa()}) {
     for (const ibv_port_state first : {IBV_PORT_ACTIVE, IBV_PORT_DOWN}) {
       fake::Host eight;
-      for (int i = 0; i < 8; ++i) eight.devices.push_back({("dev" + std::to_string(i)).c_str(), driver});
+      for (int i = 0; i < 8; ++i) eight.devices.emplace_back(("dev" + std::to_string(i)).c_str(), driver);
       eight.devices[0].port(1).state = first;
       const fake::FakeHost host(eight);
       for (const char* level : {"kernel", "context", "objects", "traffic"}) {
