@@ -14,5 +14,5 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 # It runs without them, and says what is missing.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, ibverbs-providers")
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libibumad3, librdmacm1, libibverbs-dev")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libibumad3, libibverbs-dev")
 include(CPack)

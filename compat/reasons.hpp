@@ -59,8 +59,8 @@ inline constexpr ReasonRow kRows[] = {
   // The host.
   {"library_missing", unreachable, library, "libibverbs could not be loaded",
    "install rdma-core: `apt install libibverbs1 ibverbs-providers`, or `dnf install libibverbs`"},
-  {"rdmacm_missing", unreachable, library, "librdmacm could not be loaded",
-   "`apt install librdmacm1`, or `dnf install librdmacm`"},
+  {"rdmacm_missing", unreachable, host, "The RDMA connection manager cannot be reached",
+   "`modprobe rdma_ucm`; in a container, pass in /dev/infiniband/rdma_cm"},
   {"rdma_modules_missing", unreachable, host, "The kernel's RDMA core is not loaded",
    "`modprobe ib_uverbs`, and load the adapter's RDMA driver"},
   {"uverbs_missing", unreachable, host, "The kernel has the device, but offers programs no interface to it",

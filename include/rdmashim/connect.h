@@ -120,9 +120,9 @@ RDMASHIM_API rdmashim_status rdmashim_connect_qp_sized(rdmashim_device* device, 
                                                        size_t remote_length,
                                                        const rdmashim_connect_options* options, size_t size);
 
-/* Moves an RC or UC QP to INIT, where receive WRs can be posted, and writes the endpoint to send to the peer.
- * `options` may be NULL. A NULL `port` means the default of rdmashim_choose_port(). Fails with wrong_qp_state
- * unless the QP is in RESET or INIT, and with needs_rdmacm on iWARP. */
+/* Moves an RC or UC QP to INIT, where receive WRs can be posted, or a UD QP to RTS, and writes the endpoint
+ * to send to the peer. `options` may be NULL. A NULL `port` means the default of rdmashim_choose_port().
+ * Fails with wrong_qp_state unless the QP is in RESET or INIT, and with needs_rdmacm on iWARP. */
 static inline rdmashim_status rdmashim_prepare_qp(rdmashim_device* device, struct ibv_qp* qp,
                                                   const rdmashim_port* port,
                                                   const rdmashim_connect_options* options,

@@ -61,7 +61,7 @@ static inline rdmashim_status rdmashim_open(const char* name, const rdmashim_opt
   return rdmashim_open_sized(name, options, sizeof *options, device);
 }
 
-/* Wraps a context that the application or librdmacm opened. The context is not modified, stays the caller's,
+/* Wraps a context that the application or librdmacm opened. The context stays the caller's,
  * and must outlive the device. Free the device with rdmashim_close(). `options` may be NULL. */
 static inline rdmashim_status rdmashim_adopt(struct ibv_context* context, const rdmashim_options* options,
                                              rdmashim_device** device) {

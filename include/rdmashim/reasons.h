@@ -35,7 +35,7 @@
 /* libibverbs could not be loaded */
 #define RDMASHIM_REASON_LIBRARY_MISSING "library_missing"
 
-/* librdmacm could not be loaded */
+/* The RDMA connection manager cannot be reached */
 #define RDMASHIM_REASON_RDMACM_MISSING "rdmacm_missing"
 
 /* The kernel's RDMA core is not loaded */
@@ -73,6 +73,9 @@
 
 /* The port is not active */
 #define RDMASHIM_REASON_PORT_DOWN "port_down"
+
+/* The port is not a member of the partition */
+#define RDMASHIM_REASON_PKEY_MISSING "pkey_missing"
 
 /* The port has no address that fits */
 #define RDMASHIM_REASON_NO_ADDRESS "no_address"

@@ -14,14 +14,6 @@
 namespace rdmashim::test {
 namespace {
 
-void open_for_datagrams(Qp& qp) {
-  qp.modify({.qp_state = IBV_QPS_INIT, .qkey = Pair::kQkey, .port_num = 1},
-            IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)
-      .value();
-  qp.modify({.qp_state = IBV_QPS_RTR}, IBV_QP_STATE).value();
-  qp.modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE | IBV_QP_SQ_PSN).value();
-}
-
 template <class Wanted, class Seen>
 void compare(std::string& wrong, const char* part, const std::optional<Wanted>& wanted, const Seen& seen) {
   if (!wanted || wanted == seen) return;
@@ -167,9 +159,10 @@ Pair::Pair(const PairShape& shape)
     }
     manager.emplace(shape.address).connect(*requester.qp.get(), *responder.qp.get());
   } else if (shape.type == IBV_QPT_UD) {
-    open_for_datagrams(requester.qp);
-    open_for_datagrams(responder.qp);
-    ah = rig.pd.create_ah(rig.own_address()).value();
+    rdmashim_connect_options options = shape.connection;
+    options.qkey = kQkey;
+    requester.qp.prepare(nullptr, options).value();
+    ah = requester.qp.create_peer(responder.qp.prepare(nullptr, options).value()).value().ah;
   } else {
     const rdmashim_endpoint requesters = requester.qp.prepare(nullptr, shape.connection).value();
     requester.qp.connect(responder.qp.prepare(nullptr, shape.connection).value()).value();

@@ -1,5 +1,6 @@
 // A program written against plain libibverbs. It plays the scene that its argument names, and prints what
 // each call returned, so that a run under the preload can be compared with one without.
+#include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -31,6 +32,23 @@ void healthy(Stage& stage) {
   write_once(stage);
   std::printf("status %d", stage.await().status);
   std::printf(", word %lu\n", stage.words[1]);
+}
+
+// The request and the call are newer than the headers.
+void extended_region(Stage& stage) {
+  struct {
+    std::size_t length;
+    int access;
+    std::uint64_t comp_mask;
+    std::uint64_t iova;
+    void* addr;
+    std::array<std::uint64_t, 4> others;
+  } request{sizeof stage.words, kAccess, 1 << 1, 0, stage.words.data(), {}};
+  auto* verb = reinterpret_cast<ibv_mr* (*)(ibv_pd*, void*)>(
+      must(dlvsym(RTLD_DEFAULT, "ibv_reg_mr_ex", "IBVERBS_1.15"), "symbol"));
+  ibv_mr* mr = nullptr;
+  show("region", [&] { return mr = verb(stage.pd, &request); });
+  if (mr != nullptr) must(ibv_dereg_mr(mr), "dereg");
 }
 
 void failures(Stage& stage) {
@@ -286,13 +304,21 @@ void linked(Stage& stage) {
 
 int main(int argc, char** argv) {
   const std::map<std::string_view, void (*)(Stage&)> scenes{
-      {"healthy", healthy},   {"failures", failures},
-      {"extended", extended}, {"batch", batch},
-      {"overflow", overflow}, {"capabilities", capabilities},
-      {"family", family},     {"loop", loop},
-      {"threads", threads},   {"cancel", cancel},
-      {"spin", spin},         {"retired", retired},
-      {"overrun", overrun},   {"write_once", write_once},
+      {"healthy", healthy},
+      {"failures", failures},
+      {"extended", extended},
+      {"batch", batch},
+      {"overflow", overflow},
+      {"capabilities", capabilities},
+      {"family", family},
+      {"loop", loop},
+      {"threads", threads},
+      {"cancel", cancel},
+      {"spin", spin},
+      {"retired", retired},
+      {"overrun", overrun},
+      {"write_once", write_once},
+      {"extended_region", extended_region},
 #ifdef WITH_RDMASHIM
       {"linked", linked},
 #endif

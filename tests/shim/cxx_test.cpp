@@ -1,4 +1,6 @@
 // The C++ interface: lifetimes, results, and the calls that it shares with C.
+#include <fcntl.h>
+
 #include <algorithm>
 #include <numeric>
 #include <rdmashim/rdmashim.hpp>
@@ -37,6 +39,34 @@ class CxxOwners : public testing::Test {
   std::vector<std::string> failures;
   std::array<char, 64> memory{};
 };
+
+TEST_F(CxxOwners, AnMrKeepsItsDeviceMemoryAndAnSrqItsDomain) {
+  const v1::Device device = open();
+  const Mr mr = [&] {
+    const Dm bytes = device.alloc_dm({.length = 64}).value();
+    bytes.write(0, "abc", 4).value();
+    bytes.read(memory.data(), 0, 4).value();
+    return device.alloc_pd().value().reg_dm_mr(bytes, 0, 64, IBV_ACCESS_ZERO_BASED).value();
+  }();
+  EXPECT_STREQ(memory.data(), "abc");
+  EXPECT_EQ(host.live(Object::dm), 1);
+
+  const Srq srq = [&] {
+    const Xrcd domain =
+        device.open_xrcd({IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT}).value();
+    const PlainCq cq = device.create_plain_cq(4).value();
+    ibv_srq_init_attr_ex request{
+        .attr = {4, 1, 0},
+        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+        .srq_type = IBV_SRQT_XRC,
+        .xrcd = domain.get(),
+        .cq = cq.get()};
+    return device.alloc_pd().value().create_srq_ex(request).value();
+  }();
+  EXPECT_EQ(srq.number().value(), srq->handle);
+  EXPECT_EQ(host.live(Object::xrcd), 1);
+  EXPECT_THAT(failures, testing::IsEmpty());
+}
 
 TEST_F(CxxOwners, EachChildOfATemporaryPdKeepsItUntilItGoes) {
   const v1::Device device = open();

@@ -111,7 +111,7 @@ TEST(Iova, TheOlderCallServesOnlyWhenTheIovaIsTheAddress) {
   EXPECT_EQ(rig.taken(), "registration.legacy");
 }
 
-// The fakes have no librdmacm to connect with, so the trial cannot run.
+// The fakes have no connection manager to connect with, so the trial cannot run.
 TEST(Iova, ADriverThatMayIgnoreItIsRefused) {
   Rig rig(on(drivers::siw()));
   ibv_mr* mr = nullptr;
