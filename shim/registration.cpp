@@ -207,7 +207,8 @@ rdmashim_status rdmashim_reg_dmabuf_mr(rdmashim_device* device, ibv_pd* pd, uint
 
 rdmashim_status rdmashim_rereg_mr_sized(rdmashim_device* device, ibv_mr** mr, int flags,
                                         const rdmashim_region* region, size_t size) {
-  return entry(device, {{"mr", mr != nullptr ? *mr : nullptr}, RDMASHIM_NEED(region)}, [&]() -> Result<> {
+  return entry(device, {RDMASHIM_NEED(region)}, [&]() -> Result<> {
+    if (mr == nullptr || *mr == nullptr) return fail(null_argument("mr"));
     RDMASHIM_TRY(wanted, read_sized(region, size));
     if (wanted.pd == nullptr) return fail(null_argument("region->pd"));
     return reregister(*device, mr, flags, wanted);
