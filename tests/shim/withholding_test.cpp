@@ -96,7 +96,8 @@ TEST(Withholding, HasAnEffectForEveryFeatureThatItTakes) {
     const std::string_view name = id;
     if (name.starts_with("uverbs.") || !can_be_withheld(id)) continue;
     if (name.starts_with("device_attr.") || name == "op.odp_write") {
-      EXPECT_NE(attributes_without(id), usual);
+      const bool has_none = Rig(on(drivers::mlx5_roce())).feature(id).state == RDMASHIM_UNSUPPORTED;
+      EXPECT_EQ(attributes_without(id) == usual, has_none);
       continue;
     }
     Exercise use = [&](Rig& rig) { return rig.modify(rig.qp(), {}, static_cast<int>(1U << mask_bit++)); };
