@@ -191,10 +191,10 @@ void take(const JsonNode& node, T& value) {
       } else if constexpr (kPresence != Presence::internal) {
         const JsonNode member = kPresence == Presence::required ? node.required(one.key) : node[one.key];
         if (member) take(member, one.value);
-        // The reason gives what a finding leaves out.
-        if constexpr (std::is_same_v<Value, Reason>) value.layer = one.value->layer;
       }
     });
+    if constexpr (std::is_same_v<T, Error>)
+      value.layer = known<Layer>(node["layer"]).value_or(value.reason->layer);
   }
 }
 

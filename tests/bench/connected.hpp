@@ -13,8 +13,11 @@ constexpr std::array kBatches{1, 16, 256};
 constexpr const char* kEmulated = "qp.wr_api,cq.extended";
 
 struct Connected : queues {
+  // On rxe, only forbidding the emulation gives the provider's own batches.
   explicit Connected(const char* without = nullptr)
-      : opened(Device::open(nullptr, {.without = without}).value()),
+      : opened(
+            Device::open(nullptr, {.forbid = without == nullptr ? "wr_api.emulate" : "", .without = without})
+                .value()),
         pd(opened.alloc_pd().value()),
         mr(pd.reg_mr(words.data(), sizeof words, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE).value()),
         completions(opened.create_cq(2 * kDepth).value()),

@@ -74,11 +74,13 @@ TEST(Preload, KeepsABundledLibibverbsApartFromTheSystems) {
   const std::string plain = "local:" RDMASHIM_LIB_DIR "/libextension.so";
   ASSERT_EQ(run({{"sh", "-ec", script, RDMASHIM_LIB_DIR "/libextension.so"}}).status, 0);
   const std::string wheel = "local:/tmp/wheel/extension.so";
-  for (const std::string& steps :
-       {wheel + " direct:libibverbs.so.1 " + plain + " again", plain + " " + wheel + " again",
-        "direct:libibverbs.so.9 " + plain + " " + wheel}) {
+  const std::string loader = built("loader") + " extensions ";
+  const std::string commands[] = {loader + wheel + " direct:libibverbs.so.1 " + plain + " again",
+                                  loader + plain + " " + wheel + " again",
+                                  loader + "direct:libibverbs.so.9 " + plain + " " + wheel};
+  for (const std::string& steps : commands) {
     const auto use = [&](const std::string& prefix) {
-      return run({{"sh", "-c", prefix + built("loader") + " extensions " + steps},
+      return run({{"sh", "-c", prefix + steps},
                   {"LD_LIBRARY_PATH=/tmp/wheel", "RDMAV_DRIVERS=/tmp/wheel/provider"}});
     };
     const Output alone = use("");

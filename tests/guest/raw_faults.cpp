@@ -68,7 +68,7 @@ bool lists_arrive_whole() {
   ConnectedPair pair(IBV_QP_EX_WITH_RDMA_WRITE);
   auto* source = reinterpret_cast<char*>(pair.requester().page.get());
   const auto* target = reinterpret_cast<const char*>(pair.responder().page.get());
-  std::memcpy(source, "abcdefghij", 10);
+  std::strcpy(source, "abcdefghij");
   const uint64_t from = pair.requester().page->address();
   const ibv_sge sges[] = {{from, 1, pair.requester().mr->lkey}, {from + 4, 5, pair.requester().mr->lkey}};
   const ibv_data_buf buffers[] = {{source, 1}, {source + 4, 5}};

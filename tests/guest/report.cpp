@@ -70,7 +70,7 @@ const Report& report_at(const std::string& level) {
 std::string without_known_faults(std::string printed) {
   for (const std::string& id : cell().faulty_features()) {
     const std::size_t start = printed.find("warning: " + cell().device + ": " + id + " gives wrong results");
-    if (start == std::string::npos) return "no warning about " + id + " in: " + printed;
+    if (start == std::string::npos) return printed.insert(0, "no warning about " + id + " in: ");
     printed.erase(start, printed.find('\n', printed.find("  remedy: ", start)) + 1 - start);
   }
   return printed;

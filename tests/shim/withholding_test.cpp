@@ -96,7 +96,7 @@ TEST(Withholding, HasAnEffectForEveryFeatureThatItTakes) {
     const std::string_view name = id;
     if (name.starts_with("uverbs.") || !can_be_withheld(id)) continue;
     if (name.starts_with("device_attr.") || name == "op.odp_write") {
-      const bool has_none = Rig(on(drivers::mlx5_roce())).feature(id).state == RDMASHIM_UNSUPPORTED;
+      const bool has_none = Rig(on(drivers::mlx5_roce())).feature(id).state != RDMASHIM_SUPPORTED;
       EXPECT_EQ(attributes_without(id) == usual, has_none);
       continue;
     }
