@@ -1,4 +1,4 @@
-// The options with which `check` and `fleet` take requirements.
+// Parses the requirement options of `check` and `fleet`.
 #pragma once
 
 #include "cli/command.hpp"
@@ -8,7 +8,7 @@ namespace rdmashim::cli {
 
 class CheckOptions {
  public:
-  // These options, followed by the command's own.
+  // Returns these options, followed by the command's own.
   std::vector<Option> with(std::initializer_list<Option> others);
 
   Result<Requirements> read() const;

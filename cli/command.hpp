@@ -1,4 +1,4 @@
-// A subcommand, described as data, and the reading of its options.
+// Declares subcommands, and parses their options.
 #pragma once
 
 #include <chrono>
@@ -30,13 +30,12 @@ struct Command {
   std::vector<Option> options;
   // An error is wrong usage or unreadable input.
   std::function<Result<Exit>()> run;
-  std::vector<std::string>* operands =
-      nullptr;  // the words that are no options, for a command that takes any
+  std::vector<std::string>* operands = nullptr;  // the positional arguments, if the command takes any
   std::string_view operand_names = {};
   bool operands_end_options = false;  // for a command line to run
 };
 
-// Each subcommand's file has one of these. Only the command that is run is built.
+// Registers a subcommand; each has one in its file. Only the command that is run is constructed.
 struct Registration {
   Registration(std::string_view command_name, std::string_view command_help,
                Command (*make_command)()) noexcept;
@@ -55,7 +54,7 @@ Result<Exit> execute(const Registration& entry, int argc, char** argv);
 
 Result<std::chrono::milliseconds> parse_seconds(std::string_view option, const std::string& word);
 
-// The position of `word` among `valid`, in any letter case.
+// Returns the index of `word` in `valid`, ignoring case.
 Result<std::size_t> choose(std::string_view kind, std::string_view word,
                            const std::vector<std::string_view>& valid);
 

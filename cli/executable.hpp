@@ -1,4 +1,4 @@
-// Whether LD_PRELOAD can reach a program.
+// Checks whether LD_PRELOAD works on a program.
 #pragma once
 
 #include <optional>
@@ -6,8 +6,8 @@
 
 namespace rdmashim::cli {
 
-// "PATH is statically linked", and the like. `program` is looked up in PATH, and a script stands for its
-// interpreter.
+// Returns why it does not, such as "PATH is statically linked". `program` is looked up in PATH. For a script,
+// its interpreter is checked.
 std::optional<std::string> why_preload_fails(const std::string& program);
 
 }  // namespace rdmashim::cli

@@ -1,4 +1,4 @@
-// A host's answer to requirements.
+// Formats the result of `rdmashim check`.
 #pragma once
 
 #include "cli/page.hpp"
@@ -9,7 +9,7 @@ namespace rdmashim::cli {
 
 Style style_of(Outcome outcome);
 
-// The members of a JSON object that say what a judgement is.
+// Adds a judgement's members to an open JSON object.
 JsonWriter& add_judgement(JsonWriter& json, const Judgement& line);
 
 std::string check_to_text(const Report& report, const Requirements& requirements,

@@ -1,4 +1,4 @@
-// What differs between two reports.
+// Formats the result of `rdmashim diff`.
 #pragma once
 
 #include "cli/page.hpp"

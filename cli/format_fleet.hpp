@@ -1,4 +1,4 @@
-// The summary of a fleet. Groups are numbered from 1 in all three formats.
+// Formats the result of `rdmashim fleet`. Groups are numbered from 1 in all three formats.
 #pragma once
 
 #include "cli/page.hpp"

@@ -1,5 +1,5 @@
-// The report as a scheduler's labels. These belong to the node, so they describe only its most capable
-// device: a job that selects two of them must find both on one device.
+// Formats a report as scheduler labels. Labels belong to the node, so they describe only its most capable
+// device: a job that selects two must find both on one device.
 #pragma once
 
 #include "probes/report.hpp"

@@ -1,4 +1,4 @@
-// The report for node_exporter's textfile collector.
+// Formats a report for node_exporter's textfile collector.
 #pragma once
 
 #include "probes/report.hpp"

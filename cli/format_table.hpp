@@ -1,4 +1,4 @@
-// The report for a person.
+// Formats a report as a table for the terminal.
 #pragma once
 
 #include "cli/page.hpp"

@@ -1,4 +1,4 @@
-// Where results go: standard output, or a file that readers never see half-written.
+// Writes results to standard output, or replaces a file atomically.
 #pragma once
 
 #include <string>

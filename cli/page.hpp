@@ -1,4 +1,4 @@
-// Text for a terminal: columns, wrapping and colour. Whatever is put on it stays text.
+// Lays out text for a terminal: columns, wrapping and colour. The text cannot inject terminal escapes.
 #pragma once
 
 #include <string>

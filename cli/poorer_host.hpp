@@ -1,4 +1,4 @@
-// The settings that make this host look like the one in a report.
+// Implements `run --as`: the settings that make this host look like the one in a report.
 #pragma once
 
 #include "probes/report.hpp"
@@ -6,10 +6,10 @@
 namespace rdmashim {
 
 struct PoorerHost {
-  // Where the report has several devices, it takes what any of them lacks, and the lowest of their limits.
+  // Derives the settings. With several devices, it withholds what any lacks, and takes the lowest limits.
   static Result<PoorerHost> from(const Report& report);
 
-  // For this process, and the programs that it runs.
+  // Lowers memlock for this process, and the programs that it runs.
   void lower_memlock() const;
 
   std::string without;  // for RDMASHIM_WITHOUT

@@ -14,7 +14,7 @@ class Progress {
   ~Progress() { wipe(); }
 
   void step();
-  // Makes way for a message. The next step draws the count again.
+  // Erases the count, before a message is printed. The next step draws the count again.
   void wipe();
 
  private:

@@ -1,5 +1,5 @@
-// What this process has mapped. Reading /proc/self/maps costs as much as there are mappings, and a program
-// with many queues has tens of thousands, so each question is put in a cheaper way where there is one.
+// Queries this process's memory mappings. A program with many queues has tens of thousands, which makes
+// /proc/self/maps slow to read, so cheaper methods are used where they exist.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ struct MappedRange {
   std::string file;
 };
 
-// Those that overlap [start, end), in order of address. None when /proc cannot be read.
+// Returns the mappings that overlap [start, end), by address. Empty if /proc cannot be read.
 std::vector<MappedRange> mappings_in(std::uint64_t start, std::uint64_t end);
 
 // The same, from the text of /proc/self/maps.
@@ -26,10 +26,10 @@ std::vector<MappedRange> parse_maps(std::string_view maps, std::uint64_t start, 
 
 std::size_t count_mappings();
 
-// The first address in [start, end) at which nothing is mapped, or else `end`.
+// Returns the first unmapped address in [start, end), or `end`.
 std::uint64_t first_unmapped(std::uint64_t start, std::uint64_t end);
 
-// The first in a mapped file's range that has no page behind it, or else `end`.
+// Returns the first address in a file mapping that has no backing page, or `end`.
 std::uint64_t first_unbacked(std::uint64_t start, std::uint64_t end);
 
 }  // namespace rdmashim

@@ -1,4 +1,4 @@
-// Choosing a port and a GID by what they are, never by their number.
+// Chooses a port and a GID by their properties, never by index.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -9,30 +9,31 @@
 
 namespace rdmashim {
 
-// Higher is better: RoCE v2 before v1, then IPv4, global IPv6, and link-local last. Between equals, the
-// first.
+// Ranks a GID; higher is better. RoCE v2 beats v1, then IPv4 beats global IPv6, which beats link-local. The
+// lower index wins a tie.
 int routability(const Gid& gid);
 
-// That of its best GID.
+// Returns the rank of the port's best GID.
 int routability(const Port& port);
 
-// The most that any GID could give this port.
+// Returns the highest rank that a GID on this port could have.
 int best_possible_routability(const Port& port, bool iwarp);
 
-// Null when the port has none.
+// Returns the port's highest-ranked GID, or null if it has none.
 const Gid* best_gid(const Port& port);
 
-// Why traffic cannot leave through this port, if it cannot.
+// Fails, with the cause, if the port cannot send traffic.
 Result<> check_usable(const Port& port, bool iwarp);
 
 // The fastest usable port, and among those the one with the most routable GID; or why none is usable.
 Result<const Port*> best_port(std::span<const Port> ports, bool iwarp);
 
-// From this port and source GID, to that GID and LID. It has a GRH where the port needs one, or when asked.
+// Builds the AH attributes from a port and source GID to a remote GID and LID. Adds a GRH if the port needs
+// one, or on request.
 ibv_ah_attr address_vector(const Port& port, const Gid* source, const ibv_gid& gid, std::uint16_t lid,
                            bool force_grh = false);
 
-// The port's own address.
+// Builds AH attributes that address the port itself.
 ibv_ah_attr loopback_address(const Port& port);
 
 }  // namespace rdmashim

@@ -8,8 +8,8 @@
 
 namespace rdmashim {
 
-// The folders of the process's group for a controller, and of each ancestor that it can see: all of them
-// apply.
+// Returns the directories of this process's cgroup for a controller, and of each visible ancestor. The limits
+// of all of them apply.
 std::vector<std::string> cgroup_folders(std::string_view controller);
 
 struct RdmaQuota {
@@ -19,7 +19,7 @@ struct RdmaQuota {
   std::uint64_t used;
 };
 
-// A count in rdma.max that has been reached.
+// Returns an rdma.max limit that has been reached, if there is one.
 std::optional<RdmaQuota> exhausted_rdma_quota(std::string_view device, std::string_view resource);
 
 // The value of `resource` on the device's line of an rdma.max or rdma.current. Empty for "max".

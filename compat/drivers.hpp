@@ -1,4 +1,4 @@
-// What is known of each driver and its provider, and cannot be read from the device. drivers.cpp has one row
+// Quirks of each driver and its provider that cannot be queried from the device. drivers.cpp has one row
 // for each driver, and no other code tests a driver's name. A row never overrules what a probe saw.
 #pragma once
 
@@ -12,17 +12,17 @@
 
 namespace rdmashim {
 
-// Faults that give a success status and a wrong result. Some releases have them and others do not, so a row
-// only raises the suspicion. The trials in probes/faults.hpp settle it.
+// Faults that report success and give a wrong result. Only some releases have them, so a row only marks the
+// driver as suspect. The trials in probes/faults.hpp decide.
 enum Suspicion : std::uint8_t {
   kPollOverrun = 1 << 0,    // draining a CQ with ibv_next_poll invents, repeats or loses completions
   kListLength = 1 << 1,     // ibv_wr_set_sge_list and ibv_wr_set_inline_data_list send the wrong length
   kOdpOffset = 1 << 2,      // data lands at the start of an on-demand page
-  kIovaIgnored = 1 << 3,    // an MR answers to its virtual address, and not to its iova
+  kIovaIgnored = 1 << 3,    // an MR is addressed by its virtual address instead of its iova
   kHiddenRefusal = 1 << 4,  // ibv_post_send returns 0 for a chain that it posted only in part
 };
 
-// The adapter's table of page addresses, on the drivers whose table has a fixed size.
+// The adapter's memory translation table (MTT), on drivers where it has a fixed size.
 struct TranslationTable {
   std::uint64_t bytes;
   std::uint64_t largest_region;
@@ -36,7 +36,7 @@ struct Driver {
   std::string_view bus_drivers;  // what the device/driver link may name
   std::string_view provider = name;
 
-  // It has no adapter: it pins no queues, and loopback traffic stays inside the kernel.
+  // A software driver: it pins no queues, and loopback traffic stays inside the kernel.
   bool in_software = false;
   unsigned suspicions = 0;  // enum Suspicion
 
@@ -80,10 +80,10 @@ struct Driver {
 
 const Driver& driver_named(std::string_view name);
 
-// By the id that the kernel gave, and on kernels that give none by what sysfs shows.
+// Identifies the driver by the kernel's driver id, or from sysfs on kernels that give none.
 const Driver& identify_driver(const KernelDevice& device, std::optional<int> id);
 
-// By the file that the context's provider was loaded from. It makes no system call.
+// Identifies the driver by the provider's file name. Makes no system call.
 const Driver& identify_driver(const ibv_context& context);
 
 }  // namespace rdmashim

@@ -25,24 +25,24 @@ enum class Domain : std::uint8_t {
   mad_status = RDMASHIM_DOMAIN_MAD_STATUS,
 };
 
-// Exactly how a native call failed, for the preload to hand on.
+// The return value and errno of a failed native call, which the preload passes on unchanged.
 struct NativeFailure {
   bool happened = false;
   int returned = 0;
   int left_in_errno = 0;  // 0 when the call left errno alone
 };
 
-// What a call would have made, where that narrows the cause of its failure.
+// The kind of object that a call creates, where that narrows the cause of its failure.
 enum class Makes : std::uint8_t { other, descriptor, context, queue };
 
 // What a program was doing when it met an error.
 enum class Activity : std::uint8_t {
   control,
   data_path,
-  asking,  // programs make this call to learn whether it is supported, and go on without it
+  asking,  // a call that programs make to test for support, and can do without
 };
 
-// A failed native call, whatever its return convention. Small, and free to make.
+// A failed native call, whatever its return convention. Small, and cheap to construct.
 struct Refusal {
   const char* call;
   int code;   // a positive errno, or 0 when the call gave none
@@ -50,9 +50,9 @@ struct Refusal {
   Makes makes = Makes::other;
   NativeFailure native = {};
 
-  // Stubs and kernels of different ages spell "I do not have this" in different ways.
+  // True for the errnos with which stubs and kernels of any age say "not supported".
   bool says_unsupported() const;
-  // Some spell it EINVAL, which then needs more evidence.
+  // Also true for EINVAL, which some use for that, and which then needs more evidence.
   bool may_be_unsupported() const { return says_unsupported() || code == EINVAL; }
 };
 
@@ -76,7 +76,7 @@ struct [[nodiscard]] Error {
   Error();
   explicit Error(Reason why);
   Error(Reason why, std::string what);
-  // All that can be said from the code alone.
+  // Builds an error from the errno alone, with no diagnosis.
   Error(const Refusal& refusal);
 
   // Out of line: these would otherwise be expanded at every early return.
@@ -131,19 +131,19 @@ using Native = tl::expected<T, Refusal>;
 
 inline tl::unexpected<Error> fail(Error error) { return tl::unexpected<Error>(std::move(error)); }
 
-// A system call failed just now.
+// Builds a Refusal from errno. Call it right after the failed system call.
 Refusal refused_by_system(const char* call, Makes makes = Makes::other);
 
-// The same error, for someone who runs the program and cannot change it.
+// Rewords the remedy for an operator, who cannot change the program.
 Error for_operator(Error error);
 
-// What it takes to get a feature that these layers lack.
+// Returns the remedy for a feature that these layers lack.
 std::string upgrade_remedy(Layers layers);
 
-// A misspelt name, with the nearest valid one; or with all of them, when they are few.
+// Builds the error for a misspelt name. It suggests the nearest valid one, or lists all if they are few.
 Error unknown_name(std::string_view kind, std::string_view word, const std::vector<std::string_view>& valid);
 
-// The row of a table with that id, in any letter case. The error suggests the nearest name.
+// Looks up a table row by id, ignoring case. The error suggests the nearest name.
 template <class Key>
 Result<Key> find_named(std::string_view kind, std::string_view word) {
   if (const auto key = Key::find(lower_case(word))) return *key;

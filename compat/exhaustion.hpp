@@ -1,12 +1,12 @@
-// The limits of the host that any call which creates something can run into.
+// Diagnoses the host limits that any object creation can hit.
 #pragma once
 
 #include "compat/error.hpp"
 
 namespace rdmashim {
 
-// Names the rdma cgroup or the limit on descriptors, when one is seen to be used up. Otherwise it is the code
-// alone.
+// Blames the rdma cgroup or the file descriptor limit, if one is exhausted. Otherwise the error has only the
+// errno.
 Error explain_exhaustion(const Refusal& refusal, std::string_view device);
 
 }  // namespace rdmashim

@@ -12,8 +12,8 @@ enum class Presence : std::uint8_t {
   required,  // JSON without it is refused
   always,    // it is written even when it is empty, and need not be there when read
   if_set,    // it is left out when it has its empty value
-  inlined,   // its own fields stand among those of the structure
-  internal,  // JSON does not have it
+  inlined,   // its fields are flattened into the enclosing structure
+  internal,  // it is not in the JSON
 };
 
 template <Presence kPresence, class T>

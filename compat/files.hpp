@@ -10,18 +10,18 @@
 
 namespace rdmashim {
 
-// The whole file, without its final newline.
+// Reads the whole file, without its final newline.
 Native<std::string> read_file(const std::string& path);
 
-// The number that the file starts with.
+// Reads the number at the start of the file.
 std::optional<std::uint64_t> read_number(const std::string& path);
 
-// Entries in natural order: mlx5_2 before mlx5_10.
+// Lists a directory in natural order: mlx5_2 before mlx5_10.
 Native<std::vector<std::string>> list_folder(const std::string& path);
 
 bool exists(const std::string& path);
 
-// The path with every link resolved; empty when it leads nowhere.
+// Resolves every symlink. Empty if the path does not exist.
 std::string real_path(const std::string& path);
 
 std::string_view base_name(std::string_view path);

@@ -1,4 +1,4 @@
-// Owners of descriptors and memory mappings.
+// RAII owners of file descriptors and memory mappings.
 #pragma once
 
 #include <sys/mman.h>
@@ -39,7 +39,7 @@ using Mapping = std::unique_ptr<std::byte, Unmap>;
 
 inline std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
-// Zeroed, writable memory. `sharing` is MAP_PRIVATE or MAP_SHARED.
+// Maps zeroed, writable memory. `sharing` is MAP_PRIVATE or MAP_SHARED.
 inline Native<Mapping> map_memory(std::size_t length, int sharing = MAP_PRIVATE) {
   void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) return tl::unexpected(refused_by_system("mmap"));

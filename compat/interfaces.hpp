@@ -11,7 +11,7 @@
 
 namespace rdmashim {
 
-// Asks the kernel once, at the first question. If the kernel cannot be asked, everything counts as local.
+// Queries the kernel once, on first use. If the query fails, everything counts as local.
 class Interfaces {
  public:
   bool has_netdev(std::string_view netdev);

@@ -35,7 +35,7 @@ class Layers {
   constexpr std::uint8_t bits() const { return bits_; }
   constexpr bool operator==(const Layers&) const = default;
 
-  // The one that a request meets first. The set must not be empty.
+  // Returns the layer closest to the application. The set must not be empty.
   constexpr Layer first() const { return static_cast<Layer>(bits_ & -bits_); }
 
   // In alphabetical order.

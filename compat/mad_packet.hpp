@@ -84,7 +84,7 @@ struct MadContent {
   MadBytes data;
 };
 
-// `route` is the port to leave by at each hop. It fails for content that the class has no room for.
+// Encodes a MAD. `route` is the egress port at each hop. Fails if the content does not fit the class.
 Result<MadPacket> encode_mad(const MadContent& content, MadBytes route);
 
 enum class MadAnswer : std::uint8_t { promised, possible, none };
@@ -93,7 +93,7 @@ MadAnswer answer_to(MadBytes request);
 // Whether a packet with the request's transaction id, and a whole common header, is a reply to it.
 Result<> check_is_reply(MadBytes request, MadBytes reply);
 
-// The attribute in a reply, which must have at least `least` bytes.
+// Returns the attribute data of a reply, which must have at least `least` bytes.
 Result<MadBytes> mad_data(MadBytes reply, std::size_t least);
 
 }  // namespace rdmashim

@@ -24,14 +24,14 @@ struct MadStatusPart {
   std::uint16_t mask;
   std::uint16_t value;
   std::string_view meaning;
-  std::optional<Reason> reason;  // empty for what is no failure
+  std::optional<Reason> reason;  // empty if this value is not a failure
   std::optional<std::uint8_t> only_class = std::nullopt;
 };
 
 std::span<const MadStatusPart> known_mad_statuses();
 
-// Every bit that is set is in exactly one part. With no class given, the high byte is read as each class has
-// it.
+// Splits a MAD status into its fields; each set bit is in exactly one. With no class given, the high byte is
+// decoded for every class.
 std::vector<MadStatusPart> decode_mad_status(std::uint16_t status,
                                              std::optional<std::uint8_t> management_class);
 

@@ -1,5 +1,4 @@
-// A function of an rdma-core library, found at run time, with its return convention made the same as all
-// others.
+// Calls rdma-core functions that are resolved at run time, and unifies their return conventions.
 #pragma once
 
 #include <dlfcn.h>
@@ -13,11 +12,11 @@
 
 namespace rdmashim {
 
-// Loads a library for good: providers register themselves with it, so it can never be unloaded.
+// Loads a library permanently: providers register themselves with it, so it can never be unloaded.
 Result<void*> load_library(const char* soname, Reason if_missing);
 
-// How to reach libibverbs past a layer that intercepts it, and hands out objects of its own. That layer sets
-// this before the first call.
+// Hooks for bypassing the preload, which intercepts libibverbs and hands out emulated objects. The preload
+// sets them before the first call.
 struct Interception {
   void* (*find_symbol)(void* library, const char* name, const char* version) = dlvsym;
   ibv_qp* (*native_qp)(ibv_qp*) = nullptr;
@@ -26,7 +25,7 @@ struct Interception {
 
 inline constinit Interception interception;
 
-// The provider's own object. Any argument but a QP or a CQ is returned as it is.
+// Unwraps an emulated QP or CQ to the provider's own. Any argument but a QP or a CQ is returned as it is.
 template <class Argument>
 Argument native_object(Argument argument) {
   if constexpr (std::is_same_v<Argument, ibv_qp*>) {
@@ -55,16 +54,16 @@ class NativeCall<R(Args...)> {
   using Function = R (*)(Args...);
   using Value = std::conditional_t<std::is_pointer_v<R>, R, void>;
 
-  // An exported symbol. The version must be exact: older versions are twins with other structure layouts.
+  // Wraps an exported symbol. The version must be exact: older versions have other structure layouts.
   NativeCall(void* library, const char* name, const char* version)
       : name_(name),
         function_(reinterpret_cast<Function>(interception.find_symbol(library, name, version))) {}
 
-  // A slot of a context. `if_null` is the layer to blame when there is nothing in it.
+  // Wraps an entry of a context's function table. `if_null` is the layer to blame if it is null.
   NativeCall(const char* name, Function slot, Layer if_null, bool may_be_stub = true)
       : name_(name), function_(slot), if_null_(if_null), may_be_stub_(may_be_stub) {}
 
-  // For calls that return an object or NULL, and for calls that return 0 or an error.
+  // Calls a function that returns an object or NULL, or one that returns 0 or an error.
   Native<Value> operator()(Args... args) const {
     if (function_ == nullptr) return tl::unexpected(Refusal{name_, EOPNOTSUPP, if_null_});
     const int callers_errno = std::exchange(errno, 0);
@@ -80,11 +79,11 @@ class NativeCall<R(Args...)> {
     }
   }
 
-  // For the few with a convention of their own. Null when the library lacks the function.
+  // Returns the raw pointer, for other return conventions. Null when the library lacks the function.
   Function raw() const { return function_; }
   const char* name() const { return name_; }
 
-  // Who is seen to lack the function, without calling it. Empty does not mean that it works.
+  // Returns the layers known to lack the function, without calling it. Empty does not mean that it works.
   Layers lacking() const {
     if (function_ == nullptr) return if_null_;
     return may_be_stub_ && is_stub(reinterpret_cast<const void*>(function_)) ? Layer::provider : Layers{};

@@ -1,4 +1,4 @@
-// What the kernel's RDMA core says of itself over netlink.
+// Queries the RDMA core's system-wide settings over netlink.
 #pragma once
 
 #include <optional>
@@ -6,11 +6,11 @@
 namespace rdmashim {
 
 struct RdmaSystem {
-  bool copies_pinned_pages_on_fork = false;  // kernels that say nothing do not
+  bool copies_pinned_pages_on_fork = false;  // false on kernels that do not report it
   std::optional<bool> devices_shared_by_namespaces;
 };
 
-// Asks only a core that is already loaded: a request could load it.
+// Queries only if ib_core is already loaded, since a request could autoload it.
 RdmaSystem query_rdma_system();
 
 }  // namespace rdmashim

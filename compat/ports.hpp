@@ -41,7 +41,7 @@ bool operator==(const ibv_gid& left, const ibv_gid& right);
 // As an IPv6 address: "::ffff:192.0.2.1".
 std::string to_text(const ibv_gid& gid);
 
-// A field that could not be read is empty, and costs nothing else.
+// A port's attributes and GIDs. A field that could not be read is empty; the others are still valid.
 struct Port {
   std::uint8_t number = 0;
   std::optional<ibv_port_state> state;
@@ -53,9 +53,9 @@ struct Port {
   std::optional<std::uint32_t> max_message = {};
   bool needs_grh = false;
   std::uint16_t pkeys = 0;
-  std::vector<Gid> gids;  // the filled slots, but for those of other network namespaces
+  std::vector<Gid> gids;  // valid entries, except those of other network namespaces
   bool gids_complete = false;
-  std::vector<Gid> foreign_gids;  // those, as far as the kernel shows them
+  std::vector<Gid> foreign_gids;  // other namespaces' GIDs, if the kernel shows them
   std::uint32_t gbps = 0;         // the rate, rounded down, for choosing between ports
 
   bool active() const { return state == IBV_PORT_ACTIVE; }
@@ -82,14 +82,15 @@ struct Port {
 
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
 
-// Null when there is none by that number.
+// Returns the port with that number, or null.
 const Port* find_port(const std::vector<Port>& ports, std::uint8_t number);
 
-// A table has up to 1024 slots at a file each, so a quick scan stops at a long run of empty ones. It does so
-// only in the namespace that has the first GID: in any other, the local ones can be anywhere.
+// How much of a GID table to read. It has up to 1024 entries at one sysfs file each, so a quick scan stops at
+// a long run of empty ones. It does so only in the namespace that owns the first GID: in any other, the local
+// GIDs can be anywhere.
 enum class GidScan : std::uint8_t { quick, whole };
 
-// With no context, and a quick scan.
+// Reads the ports from sysfs, with a quick GID scan. Needs no context.
 std::vector<Port> read_ports(const KernelDevice& device);
 
 // The same in two steps: each port's state, link layer and rate, and then the GIDs, which are most of the
@@ -97,13 +98,13 @@ std::vector<Port> read_ports(const KernelDevice& device);
 std::vector<Port> read_links(const KernelDevice& device);
 void read_gids(const KernelDevice& device, Port& port, Interfaces& interfaces, GidScan scan);
 
-// A quick sign that the device is of this network namespace, or of none.
+// Checks cheaply whether the device belongs to this network namespace, or to none.
 bool is_first_gid_local(const KernelDevice& device, bool iwarp, Interfaces& interfaces);
 
-// The port as it is now, with this GID alone, if it is active and has the GID in the same slot still.
+// Queries the port again. Returns it with this GID alone, if it is active and the GID has the same index.
 std::optional<Port> confirm_route(ibv_context* context, std::uint8_t number, const Gid& gid);
 
-// With the whole GID table. `from_sysfs` is set when the library has no call for that.
+// Queries the ports with their whole GID tables. Sets `from_sysfs` if libibverbs has no call for that.
 Native<std::vector<Port>> query_ports(ibv_context* context, bool* from_sysfs = nullptr);
 
 }  // namespace rdmashim

@@ -15,7 +15,7 @@ struct Memlock {
 
 Memlock read_memlock();
 
-// What the kernel has charged against the limit (VmPin). A page that is registered twice counts twice.
+// Returns the bytes charged against memlock (VmPin). A page that is registered twice counts twice.
 std::uint64_t pinned_bytes();
 
 std::uint64_t physical_memory();

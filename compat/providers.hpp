@@ -1,4 +1,4 @@
-// The plug-ins of libibverbs, one for each driver.
+// Loads and diagnoses libibverbs providers.
 #pragma once
 
 #include "compat/drivers.hpp"
@@ -8,7 +8,7 @@ namespace rdmashim {
 // Loads this driver's provider alone. libibverbs loads every provider it has unless each device is matched.
 void preload_provider(const Driver& driver);
 
-// For a device whose node opens, and which libibverbs still leaves out of its list.
+// Explains why libibverbs omits a device whose uverbs node can be opened.
 Error why_no_provider(const KernelDevice& device, const Driver& driver);
 
 }  // namespace rdmashim

@@ -10,8 +10,8 @@
 
 namespace rdmashim {
 
-// Once SMAC, ALT_SMAC, VID and ALT_VID. Kernels up to 4.3 hand them out through the connection manager and
-// expect them back, so they are never stripped.
+// Formerly SMAC, ALT_SMAC, VID and ALT_VID. Kernels up to 4.3 hand them out through the connection manager
+// and expect them back, so they are never stripped.
 constexpr std::uint32_t kRetiredMaskBits = 0xFU << 21;
 constexpr std::uint32_t kUndefinedMaskBits = ~0U << 26;
 
@@ -20,7 +20,7 @@ struct TransitionRule {
   std::uint32_t optional;  // STATE is always allowed, and RATE_LIMIT is the driver's to decide
 };
 
-// Empty when the transition does not exist.
+// Returns a transition's required and optional mask bits. Empty if the transition is illegal.
 std::optional<TransitionRule> transition_rule(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to);
 
 std::string_view name(ibv_qp_type type);    // "rc"

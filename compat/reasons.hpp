@@ -26,10 +26,10 @@ enum class ErrorClass : std::uint8_t {
 struct ReasonRow {
   std::string_view id;
   ErrorClass error_class;
-  Layer layer;  // an error may name another, where it saw better
+  Layer layer;  // the default; a diagnosis may name another
   std::string_view meaning;
   std::string_view remedy;             // an error may give a more exact one
-  std::string_view for_operator = {};  // in its place, for someone who runs a program and cannot change it
+  std::string_view for_operator = {};  // the remedy for an operator, who cannot change the program
 };
 
 namespace reason_table {

@@ -19,21 +19,21 @@ struct KernelDevice {
   // The path of one of the device's attributes.
   std::string path(std::string_view attribute) const;
   bool is_iwarp() const;
-  // Also while the kernel waits for the last descriptor to close before it removes the device.
+  // True if the device was removed, or its removal is waiting for the last descriptor to close.
   bool is_gone() const;
-  // Set when the device behind the node is no longer called `name`.
+  // Returns the device's new name, if it has been renamed.
   std::optional<std::string> new_name() const;
-  // The version of what the driver and its provider say to each other.
+  // Returns the version of the ABI between the driver and its provider.
   std::optional<std::uint64_t> driver_abi() const;
 
-  // A descriptor of its own for the device's node, or why there can be none.
+  // Opens a new descriptor on the uverbs node, or explains the failure.
   Result<Descriptor> open_node() const;
 };
 
-// At least one device, or why the host has none.
+// Lists the devices. Fails, with the cause, if there are none.
 Result<std::vector<KernelDevice>> list_kernel_devices();
 
-// That device; when there is none by the name, the error lists those that exist.
+// Finds a device by name. If there is none, the error lists those that exist.
 Result<KernelDevice> find_kernel_device(std::string_view name);
 
 }  // namespace rdmashim

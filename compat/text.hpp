@@ -28,27 +28,27 @@ std::string join(const Range& words, std::string_view separator = ", ") {
   return joined;
 }
 
-// The non-empty pieces between any of the separators.
+// Splits at any of the separators, and drops empty pieces.
 std::vector<std::string_view> split(std::string_view list, std::string_view separators);
 
-// The words of a list that a user has typed, with commas or spaces between them.
+// Splits a user's list at commas and white space.
 inline std::vector<std::string_view> words_in(std::string_view list) { return split(list, ", \t\r\n"); }
 
 std::string lower_case(std::string_view word);
 
-// The number that `word` starts with: decimal, or hexadecimal after 0x.
+// Parses the number at the start of `word`: decimal, or hexadecimal after 0x.
 std::optional<std::uint64_t> leading_number(std::string_view word);
 
 // The same, when the number is all of `word`.
 std::optional<std::uint64_t> whole_number(std::string_view word);
 
-// "64 KiB" where a unit divides the count, and "1000 bytes" otherwise.
+// Formats a size: "64 KiB" where a unit divides the count, and "1000 bytes" otherwise.
 std::string byte_count(std::uint64_t bytes);
 
-// Control characters become '?', so that a name cannot drive a terminal.
+// Replaces control characters with '?', so that a name cannot inject terminal escapes.
 std::string printable(std::string_view words);
 
-// One word of a shell command, quoted if it has to be.
+// Quotes a word for the shell, if it needs it.
 std::string shell_word(std::string_view word);
 
 // The candidate that `word` is most likely a misspelling of.

@@ -1,4 +1,4 @@
-// Starting a thread in a program that does not know of it.
+// Starts a background thread without disturbing the application.
 #pragma once
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-// A port opened through libibumad, which is loaded at run time. Its four return conventions end here.
+// A port opened through libibumad, which is loaded at run time. Hides its four return conventions.
 #pragma once
 
 #include <chrono>
@@ -38,15 +38,17 @@ class UmadFile {
   UmadFile& operator=(UmadFile&&) = delete;
   ~UmadFile();
 
-  // Registers on first use, with an empty method mask, which claims no incoming request.
+  // Returns the agent's id. Registers it on first use, with an empty method mask, which claims no incoming
+  // request.
   Native<std::uint32_t> agent_id(const MadAgent& agent);
   // A descriptor holds 32 agents. Call this while no request is in flight.
   void make_room_for_agents(std::size_t count);
 
-  // The kernel sends it `1 + resends` times, `wait` apart, and drops any reply that comes after that.
+  // Sends a MAD. The kernel sends it `1 + resends` times, `wait` apart, and drops any reply that comes after
+  // that.
   Native<> send(std::uint32_t agent, const MadAddress& to, const MadPacket& packet,
                 std::chrono::milliseconds wait, int resends);
-  // Nothing, when the time ran out or a signal came.
+  // Receives a MAD. Empty on a time-out or a signal.
   Result<std::optional<ReceivedMad>> receive(std::chrono::milliseconds wait);
 
  private:

@@ -23,7 +23,7 @@ struct UmadPort : Port {
   std::optional<std::uint64_t> attribute(std::string_view file) const;
 
   Result<> check_carries_mads() const;
-  // A success is only likely: older kernels show a port with no QP0 like any other.
+  // Checks for QP0. Success is not certain: older kernels show a port with no QP0 like any other.
   Result<> check_subnet_management() const;
   Result<> check_link() const;
   // Whether packets can be routed by LID.

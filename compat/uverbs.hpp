@@ -1,4 +1,4 @@
-// Raw uverbs requests. Only the forms here are safe: the obvious ways to ask about a command execute it.
+// Raw uverbs requests. Use only these forms: a naively truncated command can still be executed.
 // docs/probing.md gives the reason for each.
 #pragma once
 
@@ -19,15 +19,15 @@ class GuardedRequests {
  public:
   static Native<GuardedRequests> create();
 
-  // A header and no body. With wire::kExtended in `command`, only a table-driven kernel answers truly.
+  // Sends a header and no body. For a wire::kExtended command, only a table-driven kernel answers reliably.
   int header_only(int fd, std::uint32_t command);
-  // Both headers, declaring a body of `in_words`. It must be the command's exact size: some handlers look at
-  // excess bytes first, and call a fault there "unsupported".
+  // Sends both headers, declaring a body of `in_words`. It must be the command's exact size: some handlers
+  // look at excess bytes first, and call a fault there "unsupported".
   int extended(int fd, std::uint32_t command, std::uint16_t in_words);
-  // One attribute is declared, because a method that requires none would run.
+  // Sends an ioctl header. It declares one attribute, because a method that requires none would run.
   int method(int fd, std::uint32_t driver_id, std::uint16_t object, std::uint16_t method);
 
-  // The id that the ioctl interface knows the driver by; empty on a kernel that has no such interface.
+  // Returns the driver id for the ioctl interface; empty on a kernel without that interface.
   Native<std::optional<int>> driver_id(int fd);
 
  private:
@@ -39,13 +39,14 @@ class GuardedRequests {
   Mapping pages_;
 };
 
-// The reply to extended QUERY_DEVICE, cut to the length that the kernel says it filled.
+// Sends extended QUERY_DEVICE, and returns the reply cut to its response_length.
 Native<std::vector<std::byte>> raw_query_device(int fd);
 
-// MODIFY_QP for a handle that no QP has. Since 4.10 the core tests the mask before it looks for the QP.
+// Sends MODIFY_QP with an invalid handle. Since 4.10 the core tests the mask before it looks for the QP.
 int raw_modify_no_qp(int fd, bool extended, std::uint32_t attr_mask);
 
-// Extended MODIFY_QP with RATE_LIMIT, past the provider. For scratch QPs only. It restates `state` if given.
+// Sends extended MODIFY_QP with RATE_LIMIT, bypassing the provider. For scratch QPs only. It restates `state`
+// if given.
 int raw_set_rate_limit(const ibv_qp& qp, std::optional<ibv_qp_state> state, std::uint32_t kbps);
 
 }  // namespace rdmashim

@@ -19,7 +19,7 @@ int ibv_qp_attach_comp_cntr(ibv_qp* qp, void* counter, void* attr);
 
 // clang-format off
 
-// The verbs that the dispatch can take over from a program. Every one that takes a QP or a CQ must be here.
+// The verbs that the preload can intercept. Every one that takes a QP or a CQ must be here.
 #define RDMASHIM_DISPATCHED_VERBS(X) \
   X(create_comp_channel,    "1.0",  0) \
   X(destroy_comp_channel,   "1.0",  EOPNOTSUPP) \
@@ -64,7 +64,7 @@ int ibv_qp_attach_comp_cntr(ibv_qp* qp, void* counter, void* attr);
   X(reg_mr_ex,              "1.15", 0) \
   X(qp_attach_comp_cntr,    "1.18", EOPNOTSUPP)
 
-// The verbs that are only called.
+// The verbs that rdmashim calls and does not intercept.
 #define RDMASHIM_OTHER_VERBS(X) \
   X(free_device_list,       "1.1",  0) \
   X(query_pkey,             "1.1",  -1) \

@@ -31,10 +31,10 @@ struct Verbs {
 
 #undef RDMASHIM_VERB
 
-// Thread-safe. A failure is not remembered.
+// Loads libibverbs. Thread-safe. A failure is not cached.
 Result<const Verbs*> load_verbs();
 
-// For code that holds a verbs object, and so knows that the library is loaded.
+// Returns the loaded library. Only for code that holds a verbs object, which proves that it is loaded.
 const Verbs& verbs();
 
 // The library's file, with links resolved.
@@ -116,14 +116,14 @@ Result<Owned<ibv_context>> open_context(ibv_device* device);
 Error why_unlisted(std::string_view device_name);
 Error why_not_opened(std::string_view device_name, const Refusal& refusal);
 
-// At least one name, or why libibverbs lists no device.
+// Lists libibverbs' devices. Fails, with the cause, if there are none.
 Result<std::vector<std::string>> usable_device_names();
 
 // "NAME: cause", for each device that the kernel has and libibverbs leaves out.
 std::vector<std::string> why_devices_are_hidden();
 
-// Zeroes the attributes first, which some releases leave undone. The value is false when only the older query
-// was answered, so that the extended fields are unknown.
+// Queries the device, zeroing the attributes first, which some releases do not. Returns false if only the
+// legacy query worked, so that the extended fields are unknown.
 Native<bool> query_device(ibv_context* context, ibv_device_attr_ex* attr, std::size_t size);
 Native<> query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attr, std::size_t size);
 
@@ -135,13 +135,13 @@ inline bool has_recv_cq(const ibv_qp_init_attr_ex& request) {
   return has_send_cq(request) && request.qp_type != IBV_QPT_XRC_SEND;
 }
 
-// A request with nothing but a PD goes to the older call, which every provider has.
+// Creates a QP. If comp_mask has only the PD, it uses ibv_create_qp, which every provider has.
 Native<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex* attr);
 
-// Every attribute that a query can return.
+// Queries every attribute of the QP.
 Native<ibv_qp_attr> query_qp(ibv_qp* qp);
 
-// Turns rereg_mr's own codes into a refusal. `outcome` is the enum ibv_rereg_mr_err_code, or 0.
+// Calls ibv_rereg_mr, and maps its codes to a Refusal. `outcome` is the enum ibv_rereg_mr_err_code, or 0.
 Native<> rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access,
                   int* outcome = nullptr);
 

@@ -15,20 +15,21 @@ namespace rdmashim {
 class Session;
 struct FeatureRow;
 
-// An error means "could not tell". It becomes `blocked` or `unknown`, and never `unsupported`.
+// Probes one feature. An error means "could not tell". It becomes `blocked` or `unknown`, and never
+// `unsupported`.
 using Probe = Result<Verdict>(Session& session, const FeatureRow& feature);
 
-// What it means to treat a feature as missing. One whose row says nothing cannot be withheld.
+// How RDMASHIM_WITHOUT hides a feature. One with no effect set cannot be withheld.
 struct Withholding {
   enum Effect : std::uint8_t {
     none,
-    verb,       // the dispatch refuses its calls; see Device::attempt()
+    verb,       // the library refuses its calls; see Device::attempt()
     operation,  // it is refused in send_ops_flags, and in a posted WR
     mask_bit,   // ibv_modify_qp refuses the bit
     field,      // the field of the device's attributes reads as zero
-    claim,      // the device's attributes stop advertising it, and that is all there is to it
+    claim,      // the device's attributes stop advertising it; no call is refused
   } effect = none;
-  std::string_view needs = {};     // no host has it without this feature, so it is withheld with that
+  std::string_view needs = {};     // a prerequisite; withholding that withholds this too
   std::uint64_t send_op = 0;       // an operation's bit in send_ops_flags, for the emulation too
   std::uint64_t device_flags = 0;  // the bits of device_cap_flags_ex that advertise it
   std::optional<void (*)(ibv_device_attr_ex&)> withdraw = {};  // clears whatever else advertises it
@@ -323,7 +324,7 @@ struct Family {
   std::string_view title;
   std::string_view prefixes;
   std::string_view question;
-  bool for_specialists = false;  // the table sums it up unless every row is asked for
+  bool for_specialists = false;  // `probe` only summarises it, unless --all is given
 };
 
 inline constexpr Family kFamilies[] = {
@@ -364,7 +365,7 @@ const catalog::Family* family_of(std::string_view id);
 // The row's own summary, or one made from its number.
 std::string summary_of(const FeatureRow& feature);
 
-// The row that a probe is given for this number.
+// Finds the feature with this probe function and number.
 std::optional<Feature> find_feature(Probe* probe, unsigned number, unsigned qualifier = 0);
 
 }  // namespace rdmashim

@@ -1,4 +1,4 @@
-// Which uverbs commands and methods the kernel has for a device.
+// Probes which uverbs commands and ioctl methods the kernel has for a device.
 #pragma once
 
 #include <optional>
@@ -20,7 +20,7 @@ enum class Era : char {
   e = 'E',  // 5.0 onwards, and RHEL 7.9: a table per device, which answers with no context
 };
 
-// A descriptor on which both controls gave the right answer.
+// A uverbs descriptor on which the positive and the negative control both gave the expected errno.
 struct WriteChannel {
   int fd;
   Era era;
@@ -35,7 +35,7 @@ Result<std::optional<int>> find_driver_id(Session& session);
 Result<WriteChannel> open_write_channel(Session& session);
 Result<IoctlChannel> open_ioctl_channel(Session& session);
 
-// What this kernel has and the catalog does not, by number: "uverbs.ex.cmd58", "uverbs.ioctl.mr.method6".
+// Lists the kernel's commands that the catalog lacks: "uverbs.ex.cmd58", "uverbs.ioctl.mr.method6".
 std::vector<std::string> uncatalogued_commands(Session& session);
 
 }  // namespace rdmashim

@@ -1,5 +1,5 @@
-// Extended device attributes. libibverbs throws away the length of the kernel's reply, so that a zero can
-// mean five things; this asks the kernel directly.
+// Queries extended device attributes directly from the kernel. libibverbs discards the length of the reply,
+// which makes a zero field ambiguous.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -23,7 +23,7 @@ Result<DeviceAttrs> query_device_attrs(Session& session);
 // Zeroes the field that a device_attr.* feature names.
 void clear_field(const FeatureRow& feature, ibv_device_attr_ex& attr);
 
-// The fields of `given`, `size` bytes long, that hold a reported value: bit N is the feature with number N.
+// Returns a mask of the fields of `given` (`size` bytes) that were reported. Bit N is feature number N.
 std::uint64_t reported_fields(const DeviceAttrs& truth, const ibv_device_attr_ex& given, std::size_t size);
 
 }  // namespace rdmashim

@@ -1,4 +1,4 @@
-// One work request on a loopback connection, with its completion and its data checked.
+// Posts one WR on a loopback connection, and checks its CQE and its data.
 #pragma once
 
 #include <functional>

@@ -16,10 +16,10 @@ namespace rdmashim {
 
 enum class Tier : std::uint8_t {
   exact,  // on unless forbidden
-  named,  // changes meaning, so it is off until named
+  named,  // changes semantics, so it is opt-in
 };
 
-// What the caller must be able to take.
+// What a fallback requires the caller to accept.
 enum class Needs : std::uint8_t {
   nothing,
   stand_in,  // an emulated object in place of the provider's
@@ -33,9 +33,9 @@ struct FallbackRow {
   std::string_view effect;
   Needs needs = Needs::nothing;
   bool replaces_faulty = false;           // it is also taken where the feature is `ignored`
-  bool Driver::*exact_only_if = nullptr;  // on other drivers it is off until named
+  bool Driver::*exact_only_if = nullptr;  // on other drivers it is opt-in
   bool named_without_handles =
-      false;  // it slows every call, so plain verbs get it only by name, or as a repair
+      false;  // it slows every call, so under the preload it is opt-in, except for a known fault
 
   bool is_exact_on(const Driver& driver) const {
     return tier == Tier::exact && (exact_only_if == nullptr || driver.*exact_only_if);

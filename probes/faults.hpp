@@ -1,4 +1,4 @@
-// Features that can give a success status and a wrong result, and the loopback trial that shows each.
+// Known faults: features that can report success with a wrong result, and the loopback trial for each.
 //
 // A trial is an op.* feature, so on any device it runs at the traffic level. On a software device whose
 // driver is suspected of the fault, it also runs at the objects level, and in the library.
@@ -26,7 +26,7 @@ inline constexpr KnownFault kKnownFaults[] = {
      "set *bad_wr to NULL, and check it after a success too"},
 };
 
-// Null for a feature that has none.
+// Returns the feature's known fault, or null.
 constexpr const KnownFault* fault_of(Feature feature) {
   for (const KnownFault& fault : kKnownFaults) {
     if (fault.feature == feature) return &fault;
@@ -37,8 +37,8 @@ constexpr const KnownFault* fault_of(Feature feature) {
 // Whether `feature` is a trial that this driver needs, and that may run below the traffic level.
 bool is_early_trial(Feature feature, const Driver& driver);
 
-// The feature's verdict, given its own and that of its trial, which is null if there was none. While a
-// suspicion stands, the answer is "could not tell", with the reason fault_not_ruled_out.
+// Combines a feature's verdict with that of its trial (null if none ran). If a suspected fault was not ruled
+// out, the result is "could not tell", with the reason fault_not_ruled_out.
 Verdict after_trial(const KnownFault& fault, const Driver& driver, Verdict own, const Verdict* trial);
 
 // Whether a verdict from after_trial() says that the feature must not be trusted.
@@ -50,7 +50,7 @@ inline bool is_unsafe(const Verdict& verdict) {
 // fallback replaces it then too.
 bool takes_fallback(std::string_view feature, const Verdict& verdict);
 
-// The finding, or the library's error, for such a verdict.
+// Builds the finding, or the library's error, for an unsafe verdict.
 Error fault_error(const KnownFault& fault, const Verdict& verdict);
 
 }  // namespace rdmashim

@@ -43,7 +43,7 @@ inline constexpr LimitRow kLimitRows[] = {
 
 using LimitName = TableKey<kLimitRows>;
 
-// Exact, so that two amounts never read alike: "8 MiB", "512", "unlimited".
+// Formats a limit without rounding: "8 MiB", "512", "unlimited".
 inline std::string amount_text(std::string_view limit, std::uint64_t amount) {
   if (amount == kUnlimited) return "unlimited";
   const auto row = LimitName::find(limit);

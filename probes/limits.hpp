@@ -24,7 +24,7 @@ struct Limit {
   std::optional<std::uint64_t> value;  // empty when unlimited or unstated
   std::vector<Quantity> per_qp_type;
   std::string note;
-  bool lifted = false;  // a memlock limit that did not bind the process that probed
+  bool lifted = false;  // the probing process was exempt from this memlock limit
 
   static auto fields(auto& self) {
     using namespace field;
@@ -37,11 +37,11 @@ struct Limit {
 std::vector<Limit> host_limits();
 std::vector<Limit> device_limits(Session& session);
 
-// Whether a QP creation may be made to fail on this device.
+// Whether it is safe to provoke a failed QP creation on this device.
 bool may_fail_qp_creation(Session& session);
 
-// The most inline data that a QP like `request` can have. No query gives it, so it is found by creating QPs,
-// starting from `guess`. Empty when the provider takes any size.
+// Finds the largest max_inline_data for a QP like `request`. No query gives it, so it is found by creating
+// QPs, starting from `guess`. Empty when the provider takes any size.
 Result<std::optional<std::uint32_t>> find_inline_limit(ibv_qp_init_attr_ex request,
                                                        std::uint32_t guess = 512);
 

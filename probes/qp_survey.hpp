@@ -25,7 +25,7 @@ struct Observation {
   std::size_t obstacle;            // for `blocked` and `unknown`: an index into QpSurvey::obstacles
 };
 
-// The driver's own answer to RATE_LIMIT, asked past a provider that refused it.
+// The driver's answer to RATE_LIMIT, sent directly after the provider refused it.
 struct RawRateLimit {
   ibv_qp_type type;
   ibv_qp_state state;

@@ -10,7 +10,8 @@
 
 namespace rdmashim {
 
-// Every field is filled. The QP is addressed to itself, on `port`.
+// Returns attributes for the next ibv_modify_qp, with every field set. The QP is addressed to itself, on
+// `port`.
 ibv_qp_attr next_values(const ibv_qp_attr& current, const ibv_qp& qp, const Port& port,
                         const ibv_device_attr_ex& device);
 

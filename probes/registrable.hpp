@@ -1,5 +1,5 @@
-// How much memory can be registered. It is computed: a search by trial would fault the memory in, and drain a
-// table that other processes share.
+// Computes how much memory can be registered. Measuring it would fault the memory in, and exhaust a
+// translation table that other processes share.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ struct Registrable {
   const char* bound_by;
 };
 
-// For this process, when it has already pinned so many bytes.
+// Computes the amount for this process, given the bytes that it has already pinned.
 Registrable registrable(const Driver& driver, std::uint64_t pinned);
 
 }  // namespace rdmashim

@@ -35,7 +35,8 @@ struct Finding {
   }
 };
 
-// In a common report, where some host lacks a feature: what holds on the other hosts, which take no fallback.
+// In a `fleet --common` report, for a feature that some host lacks: its state on the hosts that would take no
+// fallback.
 struct OtherHosts {
   State worst = State::supported;
   bool likely = false;  // some host's verdict is inferred
@@ -104,7 +105,7 @@ struct Report {
 
 std::vector<Finding> all_findings(const Report& report);
 
-// Null when the report lacks it.
+// Returns the feature's verdict, or null if the report lacks it.
 const FeatureVerdict* find_feature(const DeviceReport& device, std::string_view id);
 const Verdict* find_verdict(const DeviceReport& device, std::string_view id);
 
@@ -112,8 +113,8 @@ const Verdict* find_verdict(const DeviceReport& device, std::string_view id);
 // was stored before there was such a trial gets "could not tell" where the driver is suspected.
 void apply_trials(DeviceReport& device);
 
-// Drops the devices that are not named; with no names, none. A name that no device has is an error, after
-// the rest are dropped, unless there is no device at all: the host's findings then say more.
+// Keeps only the named devices, or all if there are no names. An unknown name is an error, returned after the
+// filtering. It is not an error if there are no devices: the host's findings explain that.
 template <class Device>
 Result<> keep_devices(std::vector<Device>& devices, const std::vector<std::string>& names) {
   if (names.empty() || devices.empty()) return {};
@@ -126,7 +127,7 @@ Result<> keep_devices(std::vector<Device>& devices, const std::vector<std::strin
   return outcome;
 }
 
-// What to ask of each device, beyond its ports and what keeps it from working.
+// What to probe on each device, besides its ports and findings.
 struct Questions {
   std::bitset<Feature::kCount> features = std::bitset<Feature::kCount>().set();
   bool limits = true;
@@ -143,10 +144,11 @@ struct ProbeOptions {
   Questions questions;
 };
 
-// Forks a child for each device, so it belongs in a single-threaded program. It fails only for a wrong name.
+// Probes the host. Forks a child per device, so call it only from a single-threaded program. Fails only for
+// an unknown device name.
 Result<Report> probe_host(const ProbeOptions& options);
 
-// One device, in this process.
+// Probes one device, in this process.
 DeviceReport probe_device(Session& session, const Questions& questions);
 
 }  // namespace rdmashim

@@ -27,7 +27,7 @@ Result<ibv_qp_init_attr_ex> smallest_qp(Session& session, ibv_qp_type type);
 Native<Owned<ibv_qp>> create_scratch_qp(ibv_qp_init_attr_ex request);
 Native<Owned<ibv_xrcd>> open_scratch_xrcd(ibv_context* context);
 
-// RC, or UD on a device that has no RC.
+// Returns RC, or UD on a device that has no RC.
 ibv_qp_type usual_qp_type(Session& session);
 
 }  // namespace rdmashim

@@ -1,4 +1,5 @@
-// Everything that is known of one device, found when first needed. Not thread-safe.
+// The probing state of one device: its context, scratch objects and verdicts, all created on first use. Not
+// thread-safe.
 #pragma once
 
 #include <optional>
@@ -17,7 +18,7 @@
 
 namespace rdmashim {
 
-// Told of each step that touches the device, so that one which hangs or crashes can be named, and then
+// Observes each step that touches the device, so that one which hangs or crashes can be identified and
 // skipped.
 class Watch {
  public:
@@ -38,11 +39,11 @@ class Session {
   const KernelDevice& device() const { return device_; }
   Level level() const { return level_; }
   Result<> require(Level needed) const;
-  // If so, an early trial must leave no trace in the process.
+  // Whether this may be the application's process, where a fault trial must leave no trace.
   bool may_share_process() const { return own_level_ < Level::objects; }
   bool may_start_thread() const { return allows_thread_ == nullptr || allows_thread_(); }
 
-  // The feature's own probe. It takes no account of known faults: see after_trial().
+  // Runs the feature's probe. Ignores known faults: see after_trial().
   const Verdict& verdict(Feature feature);
   // The same, but an early trial runs even at the context level.
   const Verdict& try_out(Feature feature);
@@ -112,7 +113,7 @@ class Session {
     Lazy<Owned<ibv_qp>> any_qp;
     Lazy<QpSurvey> qp_survey;
 
-    // Those that a trial made, in a session whose level allows none.
+    // Destroys the objects that a trial created in a session whose level allows none.
     void drop_objects();
   };
 

@@ -1,5 +1,5 @@
-// Carries a structure from a child process to its parent. Both run the same program, so this is no stored
-// format.
+// Serialises a structure from a child process to its parent. Both run the same binary, so the format need not
+// be stable.
 #pragma once
 
 #include <cstring>

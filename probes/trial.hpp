@@ -1,4 +1,4 @@
-// The verdict on a usable feature: what each layer shows of it without any object, and then one real attempt.
+// Decides whether a feature works: checks its prerequisites in each layer, and then tries it once.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@ class Trial {
  public:
   explicit Trial(Session& session) : session_(session) {}
 
-  // A kernel command, or another feature, that it cannot work without.
+  // Adds a prerequisite: a kernel command, or another feature.
   Trial& needs(Feature feature);
 
   template <class Signature>
@@ -21,13 +21,13 @@ class Trial {
     return lacks(call.lacking(), call.name());
   }
 
-  // The device's own claim. Where no object may be created, a claim that no layer contradicts is taken as
-  // likely.
+  // Records whether the device advertises the feature. If no object may be created, an advertised feature
+  // that no layer lacks is "likely" supported.
   Trial& advertised(bool claimed, std::string_view capability);
   // The same for an extended attribute, which the kernel may not report at all.
   Trial& advertised(bool claimed, std::string_view capability, Feature attribute);
 
-  // `attempt` takes the value of `subject` and returns a Native. It may be called twice.
+  // Tries the feature. `attempt` takes the value of `subject` and returns a Native. It may be called twice.
   template <class Subject, class Call>
   Result<Verdict> run(const Result<Subject>& subject, Call attempt) {
     if (!subject) return without_attempt(subject.error());
@@ -38,7 +38,7 @@ class Trial {
     });
   }
 
-  // Unsupported, if some layer was seen to lack it.
+  // Returns `unsupported` if some layer is known to lack the feature.
   std::optional<Verdict> refuted() const;
 
  private:

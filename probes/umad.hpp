@@ -9,8 +9,8 @@ namespace rdmashim {
 
 class Session;
 
-// What keeps management tools from the device's InfiniBand ports. Ethernet ports do not need them, and it is
-// usual for the node to be closed to ordinary users, so neither is a fault.
+// Lists the problems that keep MAD tools from the device's InfiniBand ports. Ignores Ethernet ports, which do
+// not need them, and a root-only umad node, which is normal.
 std::vector<Error> umad_faults(Session& session);
 
 }  // namespace rdmashim

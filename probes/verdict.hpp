@@ -1,4 +1,4 @@
-// What a probe can answer.
+// The result of probing a feature.
 #pragma once
 
 #include <cstdint>
@@ -75,7 +75,7 @@ Verdict supported(std::string evidence);
 Verdict unsupported(Layers refused_by, std::string evidence);
 Verdict ignored(Layers by, std::string evidence);
 
-// `blocked` when the cause is one that a person can remove, and `unknown` otherwise.
+// Turns an error into `blocked` if a user can remove its cause, and into `unknown` otherwise.
 Verdict could_not_tell(const Error& obstacle);
 
 }  // namespace rdmashim

@@ -1,4 +1,4 @@
-// A file or standard input that a user has named, read with a bound on its size.
+// Reads a user's file or standard input, with a size limit.
 #pragma once
 
 #include <string>
@@ -14,7 +14,7 @@ class Input {
   // "-" is standard input.
   static Result<Input> open(const std::string& path);
 
-  // As messages call it.
+  // The name to use in messages.
   const std::string& name() const { return name_; }
 
   // Appends the next block to `content`. False at the end.

@@ -1,4 +1,4 @@
-// Taking typed values out of JSON, with messages that give the place. Only for reader.cpp: RapidJSON's
+// Reads typed values from JSON; errors give the path. Only for reader.cpp: RapidJSON's
 // headers are heavy.
 #pragma once
 
@@ -14,7 +14,7 @@
 
 namespace rdmashim {
 
-// A tree with bounds, since the parser recurses and each value takes memory.
+// A JSON tree with limits on depth and size, since the parser recurses and each value takes memory.
 class JsonDocument : public rapidjson::Document {
  public:
   static constexpr unsigned kDeepest = 64;
@@ -66,8 +66,8 @@ class JsonDocument : public rapidjson::Document {
   std::size_t values_ = 0;
 };
 
-// A value and the way to it. A value of the wrong kind reads as empty, and the first such fault is kept, so
-// that a reader is a plain list of fields with one check at its end. A node must not outlive its parent.
+// A JSON value and its path. A value of the wrong type reads as empty, and the first such error is kept, so a
+// reader can list its fields and check once at the end. A node must not outlive its parent.
 class JsonNode {
  public:
   JsonNode(const rapidjson::Value& root, std::string& fault) : value_(&root), fault_(fault) {}
@@ -107,7 +107,7 @@ class JsonNode {
     return std::nullopt;
   }
 
-  // What `read` makes of each item of an array.
+  // Maps `read` over the items of an array.
   template <class Read>
   auto items(Read read) const {
     std::vector<decltype(read(*this))> made;

@@ -10,7 +10,7 @@
 
 namespace rdmashim {
 
-// Names are any bytes that an administrator chose. Those that are not UTF-8 become U+FFFD.
+// Replaces invalid UTF-8 with U+FFFD. Host and device names can hold any bytes.
 std::string as_utf8(std::string_view bytes);
 
 class JsonWriter {
@@ -46,7 +46,7 @@ class JsonWriter {
   JsonWriter& open_array();
   JsonWriter& close_array();
 
-  // An array, of which `write` writes each item.
+  // Adds an array, calling `write` for each item.
   template <class Range, class Write>
   JsonWriter& add_list(std::string_view name, const Range& items, Write write) {
     key(name).open_array();

@@ -11,7 +11,7 @@ namespace rdmashim {
 // A real report takes about 30 KiB for each device.
 inline constexpr std::size_t kLargestReport = std::size_t{32} << 20;
 
-// The one report in a file, or on standard input for "-". An error names the file and the place.
+// Reads one report from a file, or from standard input for "-". An error names the file and the place.
 Result<Report> read_report(const std::string& path);
 
 // The same for text that starts on this line of `file`. It may have pdsh's "host: " before it, which then

@@ -1,4 +1,4 @@
-// The report as JSON, schema 1.
+// Writes a report as JSON, schema 1.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@ namespace rdmashim {
 
 inline constexpr unsigned kSchema = 1;
 
-// One line, so that reports can be joined as JSON Lines; or indented, for a person.
+// Formats a report on one line, for JSON Lines, or indented.
 std::string to_json(const Report& report, bool indented);
 
 // The same object with only the host and the findings.

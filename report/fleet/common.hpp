@@ -1,4 +1,4 @@
-// The report of what every host can do: an ordinary report with one device, which no host falls short of.
+// Builds the `fleet --common` report: one device with only what every host can do.
 #pragma once
 
 #include "probes/report.hpp"
@@ -7,7 +7,7 @@ namespace rdmashim {
 
 class CommonReport {
  public:
-  // `device` stands for the host. A host with none can do nothing.
+  // Adds a host, represented by `device`. If that is null, the host supports nothing.
   void add(const Report& report, const DeviceReport* device);
 
   // Empty when no host was added.

@@ -10,7 +10,7 @@ struct Change {
   Trait after;
 };
 
-// Of the host, or of a pair of devices. One of the two names is empty for a device that came or went.
+// The changes in the host, or in a pair of devices. One name is empty for an added or removed device.
 struct Changes {
   std::string_view before;
   std::string_view after;
@@ -18,7 +18,7 @@ struct Changes {
   std::vector<Change> traits;
 };
 
-// It points into the reports.
+// The result of a comparison. It points into the reports, which must outlive it.
 struct Difference {
   Changes host;
   std::vector<Changes> devices;

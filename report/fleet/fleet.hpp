@@ -1,5 +1,4 @@
-// Grouping hosts that behave alike. Of a report, only the host's name is kept, and a few numbers for each new
-// kind of device.
+// Groups hosts that behave alike. Keeps only each host's name, and a few numbers per distinct kind of device.
 #pragma once
 
 #include <deque>
@@ -22,7 +21,7 @@ class Fleet {
  private:
   using Id = std::uint32_t;
 
-  // Gives each distinct text a number. That of the empty text is 0.
+  // Interns strings. The empty string has id 0.
   class Texts {
    public:
     Texts() { id_of(""); }

@@ -1,4 +1,4 @@
-// What a fleet's reports come to. Groups are named by their position, the largest first.
+// The summary of a fleet's reports. Groups are identified by their position, the largest first.
 #pragma once
 
 #include <array>
@@ -59,7 +59,7 @@ struct FleetSummary {
     Judgement example;
     std::vector<std::string> hosts;
     std::string example_host;
-    bool varies = false;  // the evidence does, and so names that host
+    bool varies = false;  // the evidence differs by host, and so names one
   };
 
   struct Line {

@@ -1,6 +1,5 @@
-// The parts of a report that bear on how programs behave, as one flat list. It leaves out what only tells one
-// host from another: names, GUIDs, addresses, versions and the size of memory. `diff` and `fleet` compare
-// these.
+// Flattens the parts of a report that affect programs into one list. Omits what only identifies a host:
+// names, GUIDs, addresses, versions and memory size. `diff` and `fleet` compare these.
 #pragma once
 
 #include "probes/report.hpp"
@@ -14,7 +13,7 @@ Tone tone_of(State state);
 
 inline constexpr std::string_view kNotReported = "not reported";
 
-// It points into the report.
+// One property that is compared. It points into the report, which must outlive it.
 struct Trait {
   std::string_view name;
   std::string value;
@@ -23,7 +22,7 @@ struct Trait {
   const Verdict* verdict = nullptr;
   std::string_view note = {};
 
-  // What can change while the value stays: the layers that refuse, an attribute's figures.
+  // Returns what can change while the value stays: the layers that refuse, an attribute's figures.
   std::string detail() const;
   // The detail and the evidence.
   std::string why() const;

@@ -1,4 +1,4 @@
-// Whether a host meets requirements.
+// Checks a host's report against requirements.
 #pragma once
 
 #include "report/gate/requirements.hpp"
@@ -35,7 +35,8 @@ struct Assessment {
   std::vector<Judgement> lines;          // one for each requirement, in their order
 };
 
-// One for each device, the best first, so the first is the host's answer. A host with no device gets one too.
+// Assesses each device, and returns the best first: that is the host's result. A host with no device gets one
+// assessment too.
 std::vector<Assessment> assess(const Report& report, const Requirements& requirements);
 
 // Probes as deep as the requirements need, and no deeper than the options say.

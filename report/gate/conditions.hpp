@@ -1,5 +1,5 @@
-// What a device is and how it is connected. These are no features, since they are read off the report and
-// some change by the minute, but they can be required and published like features.
+// Conditions such as port.active and transport.ib. They are derived from the report rather than probed, and
+// some change often, but they can be required and published like features.
 #pragma once
 
 #include "compat/table_key.hpp"

@@ -1,4 +1,4 @@
-// What a program needs of a host, and the reading of it from words.
+// A program's requirements of a host, and their parser.
 #pragma once
 
 #include <variant>
@@ -20,7 +20,7 @@ struct Bound {
 };
 
 struct Requirement {
-  std::string text;  // in one spelling, whatever was typed
+  std::string text;  // the canonical spelling
   std::variant<Feature, Condition, Bound> subject;
   bool preferred = false;
 
