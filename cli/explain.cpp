@@ -49,8 +49,12 @@ void describe(Page& page, Fallback fallback) {
   line(page, "effect", fallback->effect);
   line(page, "replaces", fallback->feature);
   line(page, "default",
-       fallback->tier == Tier::exact ? "on: it changes no meaning"
-                                     : text("off: allow it with RDMASHIM_ALLOW={}", fallback->id));
+       fallback->tier != Tier::exact
+           ? text("off: allow it with RDMASHIM_ALLOW={}{}", fallback->id,
+                  fallback->needs != Needs::handles ? ", or with `rdmashim run --allow`" : "")
+       : fallback->exact_only_if != nullptr
+           ? "on for the drivers where it changes no meaning; on others, allow it"
+           : "on: it changes no meaning");
 }
 
 std::string_view without_prefix(std::string_view word, std::initializer_list<std::string_view> prefixes) {

@@ -8,7 +8,7 @@
 
 namespace rdmashim {
 
-// A real report takes about 30 KiB for each device.
+// A real report takes about 35 KiB for each device.
 inline constexpr std::size_t kLargestReport = std::size_t{32} << 20;
 
 // Reads one report from a file, or from standard input for "-". An error names the file and the place.

@@ -8,32 +8,50 @@
 namespace rdmashim {
 namespace {
 
-using Region = rdmashim_region;
+struct HostRegion : rdmashim_region {
+  rdmashim_mr_init_attr* extended = nullptr;  // set for a request that only ibv_reg_mr_ex can carry
+};
+
 using Register = std::function<Native<ibv_mr*>(unsigned access)>;
 
 constexpr unsigned kFlushFlags = newer::kAccessFlushGlobal | newer::kAccessFlushPersistent;
 constexpr std::uint64_t kFlushes = newer::kDeviceFlushGlobal | newer::kDeviceFlushPersistent;
 
-bool moves_address(const Region& region) {
+bool moves_address(const HostRegion& region) {
   return region.has_iova && region.iova != reinterpret_cast<std::uintptr_t>(region.address);
 }
 
-bool is_implicit(const Region& region) { return region.address == nullptr && region.length == SIZE_MAX; }
+bool is_implicit(const HostRegion& region) { return region.address == nullptr && region.length == SIZE_MAX; }
 
-Feature paging_of(const Region& region) {
+Feature paging_of(const HostRegion& region) {
   return is_implicit(region) ? Feature("mr.implicit_odp") : "mr.odp";
 }
 
 bool lacks(Device& device, Feature feature) { return device.verdict(feature).state == State::unsupported; }
 
+Result<Owned<ibv_mr>> register_host_memory(Device& device, const HostRegion& region);
+
+// The request may be longer than these headers know, so it is changed in place and not copied.
+Native<ibv_mr*> register_with_extensions(ibv_pd* pd, rdmashim_mr_init_attr& request, unsigned access,
+                                         bool has_iova) {
+  const int given_access = std::exchange(request.access, static_cast<int>(access));
+  const std::uint64_t given_mask = request.comp_mask;
+  if (!has_iova) request.comp_mask &= ~std::uint64_t{RDMASHIM_REG_MR_IOVA};
+  const auto made = verbs().reg_mr_ex(pd, &request);
+  request.access = given_access;
+  request.comp_mask = given_mask;
+  return made;
+}
+
 // The oldest call that can carry the request, since every newer one ends up in the same place.
-Native<ibv_mr*> register_natively(const Device& device, const Region& region, unsigned access) {
-  const auto& [pd, address, length, iova, unused, has_iova] = region;
+Native<ibv_mr*> register_natively(const Device& device, const HostRegion& region, unsigned access) {
+  const auto& [pd, address, length, iova, unused, has_iova] = static_cast<const rdmashim_region&>(region);
   const Policy& policy = device.policy();
   const bool paging = (access & IBV_ACCESS_ON_DEMAND) != 0;
   if (policy.withholds("mr.basic") || (paging && policy.withholds(paging_of(region)))) {
     return tl::unexpected(Device::withheld("ibv_reg_mr"));
   }
+  if (region.extended != nullptr) return register_with_extensions(pd, *region.extended, access, has_iova);
   if ((access & IBV_ACCESS_OPTIONAL_RANGE) != 0) {
     return verbs().reg_mr_iova2(pd, address, length,
                                 has_iova ? iova : reinterpret_cast<std::uintptr_t>(address), access);
@@ -68,7 +86,7 @@ bool lacks_paging(Device& device, Feature feature) {
 }
 
 // Old kernels accept a flag that they do not know, and some drivers page wrongly.
-Fault check_paging(Device& device, const Region& region) {
+Fault check_paging(Device& device, const HostRegion& region) {
   if ((region.access & IBV_ACCESS_ON_DEMAND) == 0) return std::nullopt;
   if ((device.attrs().odp_caps.general_caps & IBV_ODP_SUPPORT) == 0 && lacks(device, "mr.odp"))
     return explain_lack(device, "mr.odp", {"ibv_reg_mr", 0, {}}, "access");
@@ -77,14 +95,14 @@ Fault check_paging(Device& device, const Region& region) {
   return fault;
 }
 
-Result<Owned<ibv_mr>> pin_instead(Device& device, Region region, const std::function<Error()>& cause) {
+Result<Owned<ibv_mr>> pin_instead(Device& device, HostRegion region, const std::function<Error()>& cause) {
   if (is_implicit(region)) return fail(cause());
   region.access &= ~unsigned{IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB};
-  return device.fall_back("odp.pin", cause, [&] { return register_region(device, region); });
+  return device.fall_back("odp.pin", cause, [&] { return register_host_memory(device, region); });
 }
 
 // For a registration that the stack accepted. Each check costs nothing unless its flag or an iova is given.
-Result<Owned<ibv_mr>> check_accepted(Device& device, const Region& region, Owned<ibv_mr> made) {
+Result<Owned<ibv_mr>> check_accepted(Device& device, const HostRegion& region, Owned<ibv_mr> made) {
   if (const Fault fault = check_paging(device, region)) {
     if (!device.policy().caller().keeps_false_success ||
         (device.permits("odp.pin") && !is_implicit(region))) {
@@ -103,22 +121,22 @@ Result<Owned<ibv_mr>> check_accepted(Device& device, const Region& region, Owned
   return made;
 }
 
-Result<Owned<ibv_mr>> without_iova(Device& device, Region region, const Refusal& refusal) {
+Result<Owned<ibv_mr>> without_iova(Device& device, HostRegion region, const Refusal& refusal) {
   const auto cause = [&] { return explain_lack(device, "mr.iova", refusal, "iova"); };
   if (moves_address(region)) return fail(cause());
   region.has_iova = false;
-  return device.fall_back("registration.legacy", cause, [&] { return register_region(device, region); });
+  return device.fall_back("registration.legacy", cause, [&] { return register_host_memory(device, region); });
 }
 
 // Both are pinned for a moment. The old one goes last, so that a failure leaves it as it was.
-Result<> replace(Device& device, ibv_mr** mr, const Region& region) {
-  RDMASHIM_TRY(replacement, register_region(device, region));
+Result<> replace(Device& device, ibv_mr** mr, const HostRegion& region) {
+  RDMASHIM_TRY(replacement, register_host_memory(device, region));
   RDMASHIM_CHECK(destroy_explained(device, *mr));
   *mr = replacement.release();
   return {};
 }
 
-Result<> reregister(Device& device, ibv_mr** mr, int flags, const Region& region) {
+Result<> reregister(Device& device, ibv_mr** mr, int flags, const HostRegion& region) {
   int outcome = 0;
   const int access = (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? static_cast<int>(region.access) : 0;
   // The verb has no iova: a new range is always mapped at its own address.
@@ -144,11 +162,14 @@ Result<> reregister(Device& device, ibv_mr** mr, int flags, const Region& region
                   .in(cause.field, cause.asked, cause.allowed));
 }
 
-Result<Owned<ibv_mr>> register_dmabuf(Device& device, ibv_pd* pd, const DmabufRequest& file) {
-  RDMASHIM_TRY(native, with_optional_flags(device, file.access, [&](unsigned flags) {
-                 return device.attempt("mr.dmabuf", verbs().reg_dmabuf_mr, pd, file.offset, file.length,
-                                       file.iova, file.fd, static_cast<int>(flags));
-               }));
+Result<Owned<ibv_mr>> register_dmabuf(Device& device, ibv_pd* pd, const DmabufRequest& file,
+                                      rdmashim_mr_init_attr* extended = nullptr) {
+  const auto call = [&](unsigned flags) -> Native<ibv_mr*> {
+    if (device.policy().withholds("mr.dmabuf")) return tl::unexpected(Device::withheld("ibv_reg_dmabuf_mr"));
+    if (extended != nullptr) return register_with_extensions(pd, *extended, flags, true);
+    return verbs().reg_dmabuf_mr(pd, file.offset, file.length, file.iova, file.fd, static_cast<int>(flags));
+  };
+  RDMASHIM_TRY(native, with_optional_flags(device, file.access, call));
   if (!native) return fail(explain_dmabuf(device, file, native.error()));
   return std::move(*native);
 }
@@ -167,22 +188,17 @@ Result<Owned<ibv_mr>> register_extended(Device& device, ibv_pd* pd, rdmashim_mr_
   }
   const auto access = static_cast<unsigned>(request.access);
   const bool has_iova = (mask & RDMASHIM_REG_MR_IOVA) != 0;
-  const DmabufRequest file{request.fd_offset, request.length, request.iova, request.fd, access};
-  const Region region{pd, request.addr, request.length, request.iova, access, has_iova};
   // Few providers have the newer call, and the older ones do the same.
-  if (mask == source && !device.policy().forbids("registration.legacy"))
-    return from_file ? register_dmabuf(device, pd, file) : register_region(device, region);
-
-  auto made =
-      own(device.attempt(from_file ? Feature("mr.dmabuf") : "mr.basic", verbs().reg_mr_ex, pd, &request));
-  if (made) return std::move(*made);
-  const Refusal& refusal = made.error();
-  if (refusal.says_unsupported()) return fail(explain_common(device, refusal).in("comp_mask", mask));
-  return fail(from_file ? explain_dmabuf(device, file, refusal)
-                        : explain_registration(device, region, refusal));
+  const bool older_will_do = mask == source && !device.policy().forbids("registration.legacy");
+  rdmashim_mr_init_attr* extended = older_will_do ? nullptr : &request;
+  if (from_file)
+    return register_dmabuf(device, pd, {request.fd_offset, request.length, request.iova, request.fd, access},
+                           extended);
+  return register_host_memory(
+      device, {{pd, request.addr, request.length, has_iova ? request.iova : 0, access, has_iova}, extended});
 }
 
-rdmashim_status register_entry(Device* device, const Region& region, ibv_mr** mr) {
+rdmashim_status register_entry(Device* device, const rdmashim_region& region, ibv_mr** mr) {
   return entry(device, {{"pd", region.pd}, RDMASHIM_NEED(mr)}, [&]() -> Result<> {
     RDMASHIM_TRY(registered, register_region(*device, region));
     *mr = registered.release();
@@ -190,9 +206,7 @@ rdmashim_status register_entry(Device* device, const Region& region, ibv_mr** mr
   });
 }
 
-}  // namespace
-
-Result<Owned<ibv_mr>> register_region(Device& device, const Region& region) {
+Result<Owned<ibv_mr>> register_host_memory(Device& device, const HostRegion& region) {
   if (region.has_iova && device.policy().withholds("mr.iova")) {
     return without_iova(device, region, Device::withheld("ibv_reg_mr_iova"));
   }
@@ -215,6 +229,12 @@ Result<Owned<ibv_mr>> register_region(Device& device, const Region& region) {
                              "access"));
   }
   return fail(explain_registration(device, region, refusal));
+}
+
+}  // namespace
+
+Result<Owned<ibv_mr>> register_region(Device& device, const rdmashim_region& region) {
+  return register_host_memory(device, {region});
 }
 
 }  // namespace rdmashim
@@ -255,7 +275,7 @@ rdmashim_status rdmashim_rereg_mr_sized(rdmashim_device* device, ibv_mr** mr, in
     if (mr == nullptr || *mr == nullptr) return fail(null_argument("mr"));
     RDMASHIM_TRY(wanted, read_sized(region, size));
     if (wanted.pd == nullptr) return fail(null_argument("region->pd"));
-    return reregister(*device, mr, flags, wanted);
+    return reregister(*device, mr, flags, {wanted});
   });
 }
 

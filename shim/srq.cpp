@@ -27,19 +27,18 @@ Result<> create_srq(Device& device, Feature feature, ibv_srq_attr& size, ibv_srq
   return made;
 }
 
-// libibverbs follows these before it checks anything.
-Result<> check_srq_parts(const ibv_srq_init_attr_ex& request, ibv_srq_type type) {
-  const auto need = [&](std::uint32_t bit, const char* field, auto member) -> Result<> {
-    if ((request.comp_mask & bit) != 0 && request.*member != nullptr) return {};
+// A provider may follow a null pointer before it checks anything. Only some ask for its bit in comp_mask.
+Result<> check_srq_parts(const ibv_srq_init_attr_ex& request, ibv_srq_type type, bool with_bits) {
+  const auto need = [&](std::uint32_t bit, const char* field, const void* part) -> Result<> {
+    if (part != nullptr && (!with_bits || (request.comp_mask & bit) != 0)) return {};
     return fail(Error("bad_request", text("this type of SRQ needs {}, and its bit in comp_mask", field))
                     .from({"ibv_create_srq_ex", EINVAL, {}})
                     .in(field));
   };
-  RDMASHIM_CHECK(need(IBV_SRQ_INIT_ATTR_PD, "pd", &ibv_srq_init_attr_ex::pd));
-  if (type == IBV_SRQT_XRC) RDMASHIM_CHECK(need(IBV_SRQ_INIT_ATTR_XRCD, "xrcd", &ibv_srq_init_attr_ex::xrcd));
-  return type == IBV_SRQT_XRC || type == IBV_SRQT_TM
-             ? need(IBV_SRQ_INIT_ATTR_CQ, "cq", &ibv_srq_init_attr_ex::cq)
-             : Result<>();
+  RDMASHIM_CHECK(need(IBV_SRQ_INIT_ATTR_PD, "pd", request.pd));
+  if (type == IBV_SRQT_XRC) RDMASHIM_CHECK(need(IBV_SRQ_INIT_ATTR_XRCD, "xrcd", request.xrcd));
+  return type == IBV_SRQT_XRC || type == IBV_SRQT_TM ? need(IBV_SRQ_INIT_ATTR_CQ, "cq", request.cq)
+                                                     : Result<>();
 }
 
 Result<> create_basic_srq(Device& device, ibv_pd* pd, ibv_srq_init_attr* attr, ibv_srq** srq) {
@@ -62,17 +61,19 @@ rdmashim_status rdmashim_create_srq_ex(rdmashim_device* device, ibv_srq_init_att
   return entry(device, {RDMASHIM_NEED(attr), RDMASHIM_NEED(srq)}, [&]() -> Result<> {
     const ibv_srq_type type =
         (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 ? attr->srq_type : IBV_SRQT_BASIC;
-    RDMASHIM_CHECK(check_srq_parts(*attr, type));
+    RDMASHIM_CHECK(check_srq_parts(*attr, type, false));
     // The older request is a prefix of the newer one, and every provider with SRQs takes it.
     if (type == IBV_SRQT_BASIC &&
-        (attr->comp_mask & ~std::uint32_t{IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_TYPE}) == 0)
+        (attr->comp_mask & ~std::uint32_t{IBV_SRQ_INIT_ATTR_TYPE}) == IBV_SRQ_INIT_ATTR_PD)
       return create_basic_srq(*device, attr->pd, reinterpret_cast<ibv_srq_init_attr*>(attr), srq);
     if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ) != 0) attr->cq = native_object(attr->cq);
     const Feature feature = type == IBV_SRQT_XRC ? Feature("qp.xrc") : "srq.basic";
     ibv_context* context = device->context();
-    return create_srq(*device, feature, attr->attr, srq, [&] {
+    Result<> made = create_srq(*device, feature, attr->attr, srq, [&] {
       return device->attempt(feature, RDMASHIM_SLOT(context, create_srq_ex), context, attr);
     });
+    if (!made && made.error().code == EINVAL) RDMASHIM_CHECK(check_srq_parts(*attr, type, true));
+    return made;
   });
 }
 

@@ -44,6 +44,8 @@ struct Registry {
 struct DeviceRef : DeviceHandle {
   DeviceRef() = default;
   DeviceRef(DeviceHandle device) : DeviceHandle(std::move(device)), registry(Registry::instance()) {}
+  template <class Close>
+  DeviceRef(rdmashim_device* device, Close close) : DeviceRef(DeviceHandle(device, std::move(close))) {}
 
   Registry* registry = nullptr;
 };

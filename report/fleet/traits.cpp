@@ -20,10 +20,15 @@ std::string distinct(const std::vector<Item>& items, Word word_of) {
 }
 
 Trait findings_trait(std::string_view trait, const std::vector<Finding>& findings) {
+  // A faulty feature has its own trait, which also says whether the level could have found the fault.
+  std::vector<const Error*> errors;
+  for (const Finding& finding : findings) {
+    if (finding.error.reason != "feature_faulty") errors.push_back(&finding.error);
+  }
   return {.name = trait,
-          .value = distinct(findings, [](const Finding& finding) { return finding.error.reason->id; }),
-          .tone = findings.empty() ? Tone::plain : Tone::doubtful,
-          .note = findings.empty() ? std::string_view() : findings.front().error.message};
+          .value = distinct(errors, [](const Error* error) { return error->reason->id; }),
+          .tone = errors.empty() ? Tone::plain : Tone::doubtful,
+          .note = errors.empty() ? std::string_view() : errors.front()->message};
 }
 
 void add_limit_traits(std::vector<Trait>& traits, const std::vector<Limit>& limits, Level level) {

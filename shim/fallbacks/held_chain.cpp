@@ -15,10 +15,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// On rxe before Linux 6.0 even a refused post spends an RNR retry, so a stalled SQ is soon left in peace.
+// Each try makes system calls, so a stalled SQ is tried less and less often.
 constexpr auto kFirstPause = 100us;
-constexpr auto kLongestPause = 100ms;
-constexpr int kPauseGrowth = 4;
+constexpr auto kLongestPause = 10ms;
 
 thread_local constinit bool posts_held_wrs = false;
 
@@ -31,8 +30,10 @@ std::uint32_t peer_of(ibv_qp* qp) {
   return verbs().query_qp(qp, &attr, IBV_QP_DEST_QPN, &unused) ? attr.dest_qp_num : 0;
 }
 
-// Only a reset leads back to these states.
-bool was_reset(ibv_qp& qp) { return std::atomic_ref(qp.state).load(std::memory_order_relaxed) < IBV_QPS_RTS; }
+// A connected iWARP QP shows INIT or RTR here, since the kernel takes it on from there.
+ibv_qp_state state_of(ibv_qp& qp) {
+  return std::min(std::atomic_ref(qp.state).load(std::memory_order_relaxed), IBV_QPS_RTS);
+}
 
 }  // namespace
 
@@ -93,7 +94,7 @@ struct HeldChain::Holder {
       const Clock::time_point now = Clock::now();
       for (HeldChain *chain = first, *next = nullptr; chain != nullptr; chain = next) {
         next = chain->next_held_;
-        if (was_reset(*chain->qp_) || (chain->due_ <= now && !chain->push())) remove(*chain);
+        if (chain->was_reset() || (chain->due_ <= now && !chain->push())) remove(*chain);
       }
       more = running = first != nullptr;
     }
@@ -115,6 +116,7 @@ bool HeldChain::hold(PostSend post, ibv_qp* qp, ibv_send_wr* rest) noexcept try 
   const std::scoped_lock lock(Holder::mutex);
   post_ = post;
   qp_ = qp;
+  state_ = state_of(*qp);
   peer_ = peer_of(qp);
   rest_ = rest;
   pause_ = kFirstPause;
@@ -125,14 +127,17 @@ bool HeldChain::hold(PostSend post, ibv_qp* qp, ibv_send_wr* rest) noexcept try 
   return false;
 }
 
+// Only a reset leads back to an earlier state.
+bool HeldChain::was_reset() const { return state_of(*qp_) < state_; }
+
 // Whether any WR is still held. Any other refusal than a full SQ means that the QP has failed.
 bool HeldChain::push() {
-  if (was_reset(*qp_) || peer_of(qp_) != peer_) return false;
+  if (was_reset() || peer_of(qp_) != peer_) return false;
   ibv_send_wr* bad = nullptr;
   posts_held_wrs = true;
   const int code = post_checked(post_, qp_, rest_, &bad);
   posts_held_wrs = false;
-  pause_ = bad != rest_ ? kFirstPause : std::min<Clock::duration>(kPauseGrowth * pause_, kLongestPause);
+  pause_ = bad != rest_ ? kFirstPause : std::min<Clock::duration>(2 * pause_, kLongestPause);
   due_ = Clock::now() + pause_;
   rest_ = says_full(code) ? bad : nullptr;
   return rest_ != nullptr;
@@ -161,7 +166,7 @@ int post_when_there_is_room(PostSend post, ibv_qp* qp, ibv_send_wr** bad,
     const int code = post_checked(post, qp, rest, bad);
     if (!says_full(code) || *bad == nullptr) return code;
     waited = *bad != rest ? 0us : waited + pause;
-    pause = std::clamp<std::chrono::microseconds>(waited, kFirstPause, 10ms);
+    pause = std::clamp<std::chrono::microseconds>(waited, kFirstPause, kLongestPause);
   }
   return ETIMEDOUT;
 }

@@ -38,6 +38,7 @@ class HeldChain {
   using Clock = std::chrono::steady_clock;
 
   bool is_still_held();
+  bool was_reset() const;
   bool push();
 
   std::atomic<bool> held_ = false;
@@ -45,6 +46,7 @@ class HeldChain {
   HeldChain* next_held_ = nullptr;
   PostSend post_ = nullptr;
   ibv_qp* qp_ = nullptr;
+  ibv_qp_state state_ = IBV_QPS_RESET;
   std::uint32_t peer_ = 0;
   ibv_send_wr* rest_ = nullptr;
   Clock::duration pause_{};

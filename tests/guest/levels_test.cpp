@@ -55,6 +55,15 @@ TEST_P(LowerLevel, ClaimsNoOperationThatItHasNotPosted) {
   }
 }
 
+TEST(Levels, AFaultThatOnlyOneOfThemCouldFindIsNoDifference) {
+  const Output compared = run({{"sh", "-c",
+                                "$0 probe --format json >/tmp/deep.json; $0 probe --level context --format "
+                                "json >/tmp/shallow.json; $0 diff /tmp/deep.json /tmp/shallow.json",
+                                built("rdmashim")}});
+  EXPECT_THAT(compared.out,
+              testing::AllOf(testing::HasSubstr("level"), testing::Not(testing::HasSubstr("findings"))));
+}
+
 INSTANTIATE_TEST_SUITE_P(Each, LowerLevel, testing::Values("kernel", "context", "objects"),
                          [](const auto& level) { return level.param; });
 

@@ -116,6 +116,8 @@ TEST_F(ShimPost, AFullReceiveQueueIsRetryable) {
 // kept waiting for room.
 TEST(ShimPostBatch, AnEmulatedOneThatOverflowsAStalledQueueArrivesWholeAndInOrder) {
   if (cell().siw()) GTEST_SKIP() << "iWARP does not wait for a receive";
+  if (!cell().kernel_from(6, 1))
+    GTEST_SKIP() << "this rxe spends its RNR retries at once, so no queue stalls";
   PairShape shape{
       .options = {.without = "qp.wr_api"}, .cap = {7, 64, 1, 1, 0}, .operations = IBV_QP_EX_WITH_SEND};
   shape.connection.rnr_retry = 6;

@@ -40,6 +40,14 @@ class CxxOwners : public testing::Test {
   std::array<char, 64> memory{};
 };
 
+TEST_F(CxxOwners, OneTakesAnObjectThatWasMadeThroughC) {
+  const v1::Device device = open();
+  ibv_pd* made = nullptr;
+  ASSERT_OK(rdmashim_alloc_pd(device.get(), &made));
+  EXPECT_EQ(Pd({device.get(), [](rdmashim_device*) {}}, made).get(), made);
+  EXPECT_EQ(host.live(Object::pd), 0);
+}
+
 TEST_F(CxxOwners, AnMrKeepsItsDeviceMemoryAndAnSrqItsDomain) {
   const v1::Device device = open();
   const Mr mr = [&] {

@@ -96,7 +96,8 @@ TEST(Withholding, HasAnEffectForEveryFeatureThatItTakes) {
     const std::string_view name = id;
     if (name.starts_with("uverbs.") || !can_be_withheld(id)) continue;
     if (name.starts_with("device_attr.") || name == "op.odp_write") {
-      const bool has_none = Rig(on(drivers::mlx5_roce())).feature(id).state != RDMASHIM_SUPPORTED;
+      const bool has_none =
+          name != "op.odp_write" && Rig(on(drivers::mlx5_roce())).feature(id).state != RDMASHIM_SUPPORTED;
       EXPECT_EQ(attributes_without(id) == usual, has_none);
       continue;
     }
@@ -111,6 +112,20 @@ TEST(Withholding, HasAnEffectForEveryFeatureThatItTakes) {
   }
   EXPECT_THAT(untried, testing::IsEmpty());
   EXPECT_EQ(mask_bit, 32);
+}
+
+TEST(Withholding, ReachesARegistrationThatOnlyTheNewerCallCanCarry) {
+  const Setting lower("RDMASHIM_LIMITS", "max_mr_size=4096");
+  Rig rig(on(drivers::mlx5_roce()), {.without = "mr.odp"});
+  rdmashim_mr_init_attr request{.length = 8192,
+                                .access = IBV_ACCESS_ON_DEMAND,
+                                .comp_mask = RDMASHIM_REG_MR_ADDR | RDMASHIM_REG_MR_DMAH,
+                                .addr = rig.memory.data()};
+  ibv_mr* mr = nullptr;
+  EXPECT_FAILS(rdmashim_reg_mr_ex(rig.device, rig.pd, &request, &mr), "over_device_limit",
+               "length 8192 4096");
+  request.length = 4096;
+  EXPECT_FAILS(rdmashim_reg_mr_ex(rig.device, rig.pd, &request, &mr), "feature_withheld", "access", "mr.odp");
 }
 
 TEST(Withholding, AChainIsPostedUpToTheWithheldOperation) {

@@ -27,6 +27,10 @@ TEST(Xrc, AnSrqHasANumberAndHoldsItsDomain) {
   ibv_srq_init_attr_ex request = xrc_srq(rig, nullptr);
   EXPECT_FAILS(rdmashim_create_srq_ex(rig.device, &request, &srq), "bad_request", "xrcd");
 
+  request = xrc_srq(rig, xrcd);
+  request.comp_mask &= ~std::uint32_t{IBV_SRQ_INIT_ATTR_CQ};
+  EXPECT_FAILS(rdmashim_create_srq_ex(rig.device, &request, &srq), "bad_request", "cq", "comp_mask");
+
   request = xrc_srq(rig, xrcd, 1 << 30);
   ASSERT_OK(rdmashim_create_srq_ex(rig.device, &request, &srq));
   rig.own(srq, rdmashim_destroy_srq);

@@ -334,6 +334,19 @@ TEST(EmulatedBatch, HeldRequestsNeverReachTheNextPeerAfterAPlainReset) {
   EXPECT_EQ(rig.host.posted(), 8 + 1);
 }
 
+TEST(EmulatedBatch, HeldRequestsFollowOnAQpWhoseObjectDoesNotShowRts) {
+  Rig rig(on(drivers::irdma_roce()), {.allow = "wr_api.emulate"});
+  const Queue queue = rig.pair(IBV_QP_EX_WITH_RDMA_WRITE).sender;
+  queue.qp->state = IBV_QPS_INIT;  // as librdmacm leaves it on iWARP
+  ASSERT_OK(post_writes(rig, queue.sq, 5));
+  ASSERT_OK(post_writes(rig, queue.sq, 6));
+  usleep(5'000);
+  std::size_t completed = 0;
+  for (int tries = 0; completed < 11 && tries < 5'000; ++tries, usleep(1'000))
+    completed += rig.completions().size();
+  EXPECT_EQ(completed, 11);
+}
+
 TEST(EmulatedBatch, AnyNumberOfQpsCanHoldRequestsAtOnce) {
   constexpr int kQps = 300;
   Rig rig(on(drivers::irdma_roce()), {.allow = "wr_api.emulate"});
