@@ -135,9 +135,11 @@ Result<Verdict> probes::op_wr_lists(Session& session, const FeatureRow&) {
     };
     RDMASHIM_TRY(verdict, exchange.post_extended(build, {}));
     if (verdict.state == State::supported) continue;
-    return worded(verdict, Layer::provider,
-                  is_inline ? "ibv_wr_set_inline_data_list sends the wrong length"
-                            : "ibv_wr_set_sge_list sends the wrong length");
+    const auto release = verbs_release();
+    return worded(
+        verdict, Layer::provider,
+        text("{} sends the wrong length{}", is_inline ? "ibv_wr_set_inline_data_list" : "ibv_wr_set_sge_list",
+             release ? text(" in rdma-core {}", *release) : ""));
   }
   return supported("lists of SGEs and of inline data arrived whole on a loopback connection");
 }
