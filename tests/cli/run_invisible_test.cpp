@@ -68,7 +68,9 @@ TEST(RunAndDescriptor2, AFullPipeDoesNotStopTheProgram) {
 }
 
 TEST(Run, ASignalHandlerCanExitWhileAFailureIsExplained) {
-  const Output output = awkward("exit-while-explaining");
+  // The program's own destructors free memory in the handler.
+  const Output output =
+      awkward("exit-while-explaining", {"TSAN_OPTIONS=halt_on_error=1 report_signal_unsafe=0"});
   EXPECT_EQ(output.status, 0);
   EXPECT_EQ(output.out, "");
 }

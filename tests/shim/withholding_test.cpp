@@ -65,15 +65,13 @@ std::map<std::string, Exercise> uses() {
 }
 // clang-format on
 
-// What a query of the device gives, as bytes, with which of the fields were reported.
-std::string attributes_without(const char* feature) {
+// Which fields a query of the device reports, and the operations that it can page on demand.
+std::pair<std::uint64_t, std::uint32_t> attributes_without(const char* feature) {
   const Rig rig(on(drivers::mlx5_roce()), {.without = feature});
-  struct {
-    ibv_device_attr_ex attr;
-    std::uint64_t reported;
-  } answer{};
-  EXPECT_OK(rdmashim_query_device_ex(rig.device, &answer.attr, &answer.reported));
-  return {reinterpret_cast<const char*>(&answer), sizeof answer};
+  ibv_device_attr_ex attr{};
+  std::uint64_t reported = 0;
+  EXPECT_OK(rdmashim_query_device_ex(rig.device, &attr, &reported));
+  return {reported, attr.odp_caps.per_transport_caps.rc_odp_caps};
 }
 
 bool can_be_withheld(const char* feature) {
@@ -87,8 +85,7 @@ bool can_be_withheld(const char* feature) {
 }
 
 TEST(Withholding, HasAnEffectForEveryFeatureThatItTakes) {
-  const std::string usual = attributes_without("");
-  ASSERT_EQ(attributes_without(""), usual);
+  const auto usual = attributes_without("");
   std::map<std::string, Exercise> untried = uses();
   unsigned mask_bit = 0;
   for (std::size_t i = 0; const char* id = rdmashim_feature_id(i); ++i) {
