@@ -49,8 +49,8 @@ std::optional<T> known(const JsonNode& node) {
 
 template <class T>
 void complain_of_word(const JsonNode& node) {
-  std::vector<std::string_view> names;
-  for (const T value : kValues<T>) names.push_back(name(value));
+  std::array<std::string_view, kValues<T>.size()> names;
+  std::ranges::transform(kValues<T>, names.begin(), [](T value) { return name(value); });
   node.complain(text("is \"{}\", and should be one of: {}", node.string().substr(0, 64), join(names)));
 }
 

@@ -251,6 +251,13 @@ Error explain_emulated_batch(Device& device, ibv_qp& qp, const BatchFault& fault
     return error;
   }
   if (fault.index == 0 && refusal.code == ENOMEM) return explain_native_batch(device, {&qp}, refusal, true);
+  if (refusal.code == ETIMEDOUT) {
+    return Error("batch_cut_short",
+                 text("the SQ stayed full after the first {} WRs were posted", fault.index))
+        .from(refusal)
+        .in("requests", fault.asked, fault.index)
+        .fix("wait for completions, and then post only the rest");
+  }
   Error error = otherwise(device, &qp, IBV_QPS_RTS, refusal, "each request, and the QP's state");
   // A caller that took any other reason for "nothing was posted" would post the first requests twice.
   if (fault.index != 0) {

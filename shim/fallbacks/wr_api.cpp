@@ -359,7 +359,8 @@ std::uint64_t EmulatedSq::operations_of(ibv_qp_type type) {
 }
 
 EmulatedSq::EmulatedSq(Device& owner, ibv_qp* own_qp, const ibv_qp_init_attr_ex& granted, Route route)
-    : SqState(owner, own_qp, granted, &core_.face) {
+    : SqState(owner, own_qp, granted, nullptr) {
+  handle.private_wr = &core_.face;
   const auto given = [&](std::uint32_t field) { return (granted.comp_mask & field) != 0; };
   const std::size_t slots = operations != 0 ? depth : 0;
   core_.qp = qp;

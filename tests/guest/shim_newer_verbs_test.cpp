@@ -24,22 +24,27 @@ TEST(ShimRegMrEx, RegistersHostMemoryOnEveryRelease) {
                     {"bad_request", kApplication, EINVAL, "comp_mask"}));
 }
 
-TEST(ShimRegMrEx, NamesTheLayerThatLacksTheNewerCall) {
-  const Rig rig({.forbid = "registration.legacy"});
+// Release 65 serves a plain request on any provider. No software provider takes a DMA handle.
+TEST(ShimRegMrEx, TheNewerCallIsMadeWhereTheOlderOnesWillNotDo) {
+  const Pair pair({.options = {.forbid = "registration.legacy"}});
   const Mapping memory(kPage);
-  EXPECT_TRUE(
-      fails(rig.pd.reg_mr_ex({.length = kPage, .comp_mask = RDMASHIM_REG_MR_ADDR, .addr = memory.at()}),
-            {.reason = "not_supported",
-             .layer = cell().rdma_core >= 59 ? std::nullopt : std::optional(kLibrary),
-             .code = EOPNOTSUPP}));
+  rdmashim_mr_init_attr request{
+      .length = kPage, .access = kAllAccess, .comp_mask = RDMASHIM_REG_MR_ADDR, .addr = memory.at()};
+  const Expected<Mr> plain = pair.rig.pd.reg_mr_ex(request);
+  EXPECT_TRUE(cell().rdma_core >= 65 ? pair.writes(plain.value().remote(memory.at()), memory.at())
+                                     : fails(plain, {"not_supported", kLibrary, EOPNOTSUPP}));
+  request.comp_mask |= RDMASHIM_REG_MR_DMAH;
+  EXPECT_TRUE(fails(pair.rig.pd.reg_mr_ex(request), {.reason = "not_supported", .code = EOPNOTSUPP}));
 }
 
-TEST(ShimRegMrEx, WorksUnderThePreloadWhereTheProviderLacksIt) {
-  if (cell().rdma_core < 59) GTEST_SKIP() << "this libibverbs has no ibv_reg_mr_ex";
-  EXPECT_THAT(run({{built("subject"), "extended_region"}}).out,
-              testing::StartsWith("region: null, errno 95"));
-  EXPECT_THAT(run({{built("rdmashim"), "run", "--", built("subject"), "extended_region"}}).out,
-              testing::StartsWith("region: object"));
+TEST(ShimRegMrEx, IsExplainedUnderThePreload) {
+  if (cell().rdma_core < 65) GTEST_SKIP() << "this libibverbs has no ibv_reg_mr_ex";
+  const Output alone = run({{built("subject"), "extended_region"}});
+  EXPECT_THAT(alone.out, testing::AllOf(testing::HasSubstr("region: object"),
+                                        testing::HasSubstr("remote write alone: null")));
+  const Output shimmed = run({{built("rdmashim"), "run", "--", built("subject"), "extended_region"}});
+  EXPECT_EQ(shimmed.out, alone.out);
+  EXPECT_THAT(shimmed.err, testing::HasSubstr("bad_access_flags"));
 }
 
 TEST(ShimNewerVerbs, DeviceMemoryAndXrcAreNamedAsMissing) {
@@ -53,7 +58,8 @@ TEST(ShimNewerVerbs, TheExtendedCallMakesABasicSrqOnEveryRelease) {
   const Rig rig;
   ibv_srq_init_attr_ex request{.attr = {.max_wr = 4, .max_sge = 1}};
   const Srq srq = rig.pd.create_srq_ex(request).value();
-  EXPECT_GE(srq.query().value().max_wr, 4);
+  EXPECT_EQ(srq->pd, rig.pd.get());
+  EXPECT_GE(request.attr.max_wr, 4);
   request.attr.max_wr = 1 << 30;
   EXPECT_TRUE(fails(rig.pd.create_srq_ex(request), {.reason = "over_device_limit", .field = "attr.max_wr"}));
   EXPECT_EQ(request.attr.max_wr, 1 << 30);

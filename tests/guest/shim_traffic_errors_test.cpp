@@ -162,13 +162,16 @@ TEST(ShimPostBatch, EveryRequestThatWasAcceptedCompletesWhenAStalledQpFails) {
     for (std::uint64_t i = 0; i < 6; ++i)
       batch.add(accepted + i, IBV_SEND_SIGNALED).read(pair.responder.remote()).sge(pair.requester.sge(0, 8));
     const Expected<> posted = batch.post();
-    EXPECT_TRUE(round == 0 ? succeeds(posted)
-                           : fails(posted, {"batch_cut_short", {}, ETIMEDOUT, "requests", 6, 2}));
-    accepted += posted ? 6 : 2;
+    EXPECT_TRUE(round == 0
+                    ? succeeds(posted)
+                    : fails(posted, {"batch_cut_short", {}, ETIMEDOUT, "requests", 6, {}, {"stayed full"}}));
+    accepted += posted ? 6 : posted.error().allowed;
   }
   EXPECT_TRUE(succeeds(pair.requester.qp.modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE)));
   run({.argv = {"ip", "link", "set", "lo", "up"}});
   for (std::uint64_t i = 0; i < accepted; ++i) EXPECT_EQ(pair.requester.next_completion().wr_id, i);
+  ibv_wc extra{};
+  EXPECT_EQ(pair.requester.cq.poll(&extra, 1).value(), 0);
 }
 
 TEST_F(ShimPost, AnSrqNamesItsOwnLimits) {

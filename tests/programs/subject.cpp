@@ -49,6 +49,8 @@ void extended_region(Stage& stage) {
   ibv_mr* mr = nullptr;
   show("region", [&] { return mr = verb(stage.pd, &request); });
   if (mr != nullptr) must(ibv_dereg_mr(mr), "dereg");
+  request.access = IBV_ACCESS_REMOTE_WRITE;
+  show("remote write alone", [&] { return verb(stage.pd, &request); });
 }
 
 void failures(Stage& stage) {

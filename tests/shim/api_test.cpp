@@ -128,10 +128,13 @@ TEST(OtherHeaders, AnOutputIsFilledToTheCallersSizeAndNoFurther) {
        }}};
   for (const auto& [ours, call] : calls) {
     for (const std::size_t size : {ours - 8, ours + 64}) {
-      std::vector<unsigned char> out(ours + 128, 0xee);
-      ASSERT_OK(call(out.data(), size));
-      EXPECT_EQ(std::count(out.begin(), out.end(), 0xee), out.size() - size) << size;
-      EXPECT_EQ(out[size], 0xee) << size;
+      // A byte of a pointer can be either filler by chance, but not both.
+      std::vector<unsigned char> one(ours + 128, 0xee);
+      std::vector<unsigned char> other(ours + 128, 0x11);
+      ASSERT_OK(call(one.data(), size));
+      ASSERT_OK(call(other.data(), size));
+      for (std::size_t i = 0; i < one.size(); ++i)
+        EXPECT_EQ(one[i] == 0xee && other[i] == 0x11, i >= size) << i << " of " << size;
     }
   }
 }
