@@ -165,7 +165,7 @@ TEST(ShimPostBatch, EveryRequestThatWasAcceptedCompletesWhenAStalledQpFails) {
     EXPECT_TRUE(round == 0
                     ? succeeds(posted)
                     : fails(posted, {"batch_cut_short", {}, ETIMEDOUT, "requests", 6, {}, {"stayed full"}}));
-    accepted += posted ? 6 : posted.error().allowed;
+    accepted += posted ? 6 : posted.error().allowed.value();
   }
   EXPECT_TRUE(succeeds(pair.requester.qp.modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE)));
   run({.argv = {"ip", "link", "set", "lo", "up"}});
