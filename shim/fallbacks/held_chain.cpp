@@ -23,7 +23,7 @@ thread_local constinit bool posts_held_wrs = false;
 
 bool says_full(int code) { return std::abs(code) == ENOMEM || code == -1; }
 
-// With no IBV_QP_STATE in the mask, the query leaves the program's ibv_qp as it is.
+// With no IBV_QP_STATE in the mask, the query leaves the program's ibv_qp as it is. 0 if it fails.
 std::uint32_t peer_of(ibv_qp* qp) {
   ibv_qp_attr attr{};
   ibv_qp_init_attr unused{};
@@ -132,7 +132,9 @@ bool HeldChain::was_reset() const { return state_of(*qp_) < state_; }
 
 // Whether any WR is still held. Any other refusal than a full SQ means that the QP has failed.
 bool HeldChain::push() {
-  if (was_reset() || peer_of(qp_) != peer_) return false;
+  // A query that failed, then or now, is no sign of another peer.
+  const std::uint32_t peer = peer_of(qp_);
+  if (was_reset() || (peer != 0 && peer_ != 0 && peer != peer_)) return false;
   ibv_send_wr* bad = nullptr;
   posts_held_wrs = true;
   const int code = post_checked(post_, qp_, rest_, &bad);

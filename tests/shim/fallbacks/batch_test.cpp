@@ -347,6 +347,18 @@ TEST(EmulatedBatch, HeldRequestsFollowOnAQpWhoseObjectDoesNotShowRts) {
   EXPECT_EQ(completed, 11);
 }
 
+TEST(EmulatedBatch, AFailedQueryOfTheQpLosesNoHeldRequest) {
+  Rig rig(on(drivers::irdma_roce()), {.allow = "wr_api.emulate"});
+  const Queue queue = rig.pair(IBV_QP_EX_WITH_RDMA_WRITE).sender;
+  ASSERT_OK(post_writes(rig, queue.sq, 5));
+  rig.host.inject({.verb = Verb::query_qp, .error = ENOMEM, .nth = 1});
+  ASSERT_OK(post_writes(rig, queue.sq, 6));
+  std::size_t completed = 0;
+  for (int tries = 0; completed < 11 && tries < 5'000; ++tries, usleep(1'000))
+    completed += rig.completions().size();
+  EXPECT_EQ(completed, 11);
+}
+
 TEST(EmulatedBatch, AnyNumberOfQpsCanHoldRequestsAtOnce) {
   constexpr int kQps = 300;
   Rig rig(on(drivers::irdma_roce()), {.allow = "wr_api.emulate"});
